@@ -57,10 +57,21 @@ if [[ $# -lt 3 ]]; then
   }' >"$job_log"
 fi
 
-ours=$(cpu_seconds "$faultline" scan --json "$job_log")
-theirs=$(cpu_seconds rg -j1 --no-mmap -cFf "$phrases" "$job_log")
-awk -v ours="$ours" -v theirs="$theirs" -v count="$(occurrences "$job_log")" \
-  'BEGIN { printf "%-28s %6.2f times ripgrep (%.3f s, %.3f s), %d occurrences\n", "job log", ours / theirs, ours, theirs, count }'
+cat >"$work/site.toml" <<END
+version = 1
+rule = [{ id = "burn-in", literals = ["burn-in failed"], kind = "thermal", matches = ["burn-in failed on a3"] }]
+override = [{ xid = 94, action = "reset_gpu" }]
+END
+
+beside_ripgrep() {
+  awk -v name="$1" -v ours="$(cpu_seconds "$faultline" scan --json "${@:2}" "$job_log")" -v count="$(occurrences "$job_log")" \
+    -v theirs="$(cpu_seconds rg -j1 --no-mmap -cFf "$phrases" "$job_log")" \
+    'BEGIN { printf "%-28s %6.2f times ripgrep (%.3f s, %.3f s), %d occurrences\n", name, ours / theirs, ours, theirs, count }'
+}
+
+beside_ripgrep "job log"
+beside_ripgrep "with a site's rules" --rules "$work/site.toml"
+beside_ripgrep "for a verdict" --verdict
 
 seq 400000 | awk -v oom="$oom" '{ printf "[rank%d]: %s\n", $1 % 512, oom }' | throughput "only out of memory"
 seq 400000 | awk '{ printf "[rank%d]: RuntimeError: CUDA error: an illegal memory access was encountered\n", $1 % 512 }' |
@@ -69,6 +80,8 @@ seq 300000 | awk '{ printf "[%d.%06d] NVRM: Xid (PCI:0000:%02x:00): 95, pid=%d, 
   $1 / 1000, $1 % 1000, $1 % 8, $1 }' | throughput "only Xids"
 awk '{ log_text = log_text $0 "\n" } END { for (copy = 0; copy < 25000; copy++) printf "%s", log_text }' \
   "$(dirname "$0")/../agent/detect/tests/detect/logs/job.log" | throughput "only tracebacks"
+seq 200000 | awk '{ printf "[%d.000000] NVRM: Xid (PCI:0000:%02x:00): 31, pid=%d, name=python, Ch 00000008, MMU Fault\n",
+  $1 * 3000, $1 % 8, $1 }' | throughput "only distinct faults"
 
 head -c 2G /dev/zero | tr '\0' x | peak_memory "a 2 GiB line"
 {

@@ -7,6 +7,8 @@ mod daemon;
 mod demo;
 mod output;
 mod parse;
+#[cfg(test)]
+mod reference;
 
 use std::{io, process::ExitCode};
 
@@ -30,7 +32,7 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
-    match parse().and_then(|cli| cli.command.run()) {
+    match read_arguments().and_then(|cli| cli.command.run()) {
         Ok(status) => status,
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
@@ -41,7 +43,7 @@ fn main() -> ExitCode {
 }
 
 /// A value that cannot be used is an error like any other, in one line. Other mistakes get the usage too.
-fn parse() -> anyhow::Result<Cli> {
+fn read_arguments() -> anyhow::Result<Cli> {
     Cli::try_parse().map_err(|error| match error.kind() {
         ErrorKind::ValueValidation => {
             let text = error.to_string();

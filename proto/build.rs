@@ -24,6 +24,7 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     let mut builder = tonic_prost_build::configure()
         .btree_map(".")
+        .codec_path("crate::codec::Codec")
         .extern_path(".google.protobuf.Timestamp", "crate::Time")
         .enum_attribute(".faultline.v1.HistoryEvent.event", DERIVE_SERDE)
         .enum_attribute(".faultline.v1.HistoryEvent.event", r#"#[serde(tag = "type", rename_all = "snake_case")]"#)

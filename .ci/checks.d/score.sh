@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Scores detection on labelled public logs, which are kept outside the repository.
+# Scores detection and verdicts on labelled public logs, which are kept outside the repository.
 set -euo pipefail
 
 score=../shared/tools/score
@@ -9,3 +9,5 @@ if [[ ! -x $score ]]; then
 fi
 "$score" "$FAULTLINE" --min 97
 "$score" "$FAULTLINE" ../shared/samples --min 100
+"$score" "$FAULTLINE" ../shared/endings --min 95
+"$score" "$FAULTLINE" ../shared/misreads --min 95

@@ -19,6 +19,9 @@ ip link set lo up
 # Slurm's name lookups want an address other than 127.0.0.1.
 ip address add 127.0.0.2/8 dev lo
 hostname localhost
+# The aggregator lets in the agent's user by this group, which only this script's processes see.
+{ grep -v '^faultline:' /etc/group && echo 'faultline:x:61999:daemon'; } >group
+mount --bind group /etc/group
 
 await() {
   local deadline=$((SECONDS + 90))

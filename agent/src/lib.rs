@@ -1,39 +1,29 @@
-//! Faultline's node daemon.
+//! Faultline's node daemon, in the order that data flows.
 //!
 //! ```text
-//! journal (a thread) ──────────┐
-//! files (a thread a mount) ────┼─ pipeline ─ outbox (spool) ─ uplink (a task)
-//! node, heartbeat (threads) ───┘
+//! sources                     pipeline                   delivery
+//! journal ──────┐
+//! files ────────┤
+//! devices ──────┼─ node (one pure model, one lock) ─ privacy ─ spool ─ uplink
+//! host ─────────┤
+//! processes ────┤
+//! local socket ─┘
 //! ```
 //!
-//! Each source runs its own detectors, and commits their faults together with its checkpoint.
+//! `daemon` starts the threads, and reports the node's state. A source that reads text runs its own detectors,
+//! and commits their faults together with its checkpoint.
 
-mod agent;
 mod config;
-mod files;
-mod heartbeat;
-mod journal;
-mod metrics;
+mod daemon;
+mod delivery;
 pub mod node;
-mod outbox;
 mod pipeline;
-mod placement;
-mod privacy;
-mod spool;
-mod stream;
-mod uplink;
+mod sources;
 mod workers;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 pub use self::{
-    agent::Agent,
-    config::{Config, SYSTEM_STATE_DIR, default_state_dir},
-    journal::status as journal_status,
-    privacy::PrivacyConfig,
+    config::{Config, HoldDriver, HostConfig, SYSTEM_STATE_DIR, default_state_dir},
+    daemon::{Agent, local},
+    delivery::privacy::PrivacyConfig,
+    node::Status,
 };
-
-/// A thread's panic stops the agent, and the others must still be able to drain.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

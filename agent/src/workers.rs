@@ -10,9 +10,8 @@ use std::{
     thread,
 };
 
+use faultline_host::lock;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
-
-use crate::lock;
 
 /// Rises while a loop turns.
 #[derive(Clone, Default)]
@@ -28,33 +27,48 @@ impl Pulse {
 pub struct Workers {
     pub stop: CancellationToken,
     running: TaskTracker,
+    last: TaskTracker,
     /// Each pulse, with its count when all were last seen to have risen.
     pulses: Arc<Mutex<Vec<(Pulse, u64)>>>,
     rounds: Arc<AtomicU64>,
-    casualty: Arc<Mutex<Option<&'static str>>>,
+    crashed: Arc<Mutex<Option<&'static str>>>,
 }
 
 impl Workers {
     pub fn new(stop: CancellationToken) -> Self {
-        let running = TaskTracker::new();
-        Self { stop, running, pulses: Arc::default(), rounds: Arc::default(), casualty: Arc::default() }
+        let (running, last) = Default::default();
+        Self { stop, running, last, pulses: Arc::default(), rounds: Arc::default(), crashed: Arc::default() }
     }
 
     /// Starts a thread whose panic stops the agent, since an agent that went on without it would be blind.
     pub fn spawn(&self, name: &'static str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
-        let running = self.running.token();
+        self.spawn_in(&self.running, name, work)
+    }
+
+    /// The same for a thread that goes on until the others have ended, and that [`Self::last_ended`] waits for.
+    pub fn spawn_last(&self, name: &'static str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+        self.spawn_in(&self.last, name, work)
+    }
+
+    fn spawn_in(
+        &self,
+        group: &TaskTracker,
+        name: &'static str,
+        work: impl FnOnce() + Send + 'static,
+    ) -> io::Result<()> {
+        let running = group.token();
         self.spawn_unawaited(name, move || {
             work();
             drop(running);
         })
     }
 
-    /// The same for a thread that [`Self::ended`] does not wait for.
+    /// The same for a thread that nothing waits for.
     pub fn spawn_unawaited(&self, name: &'static str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
         let workers = self.clone();
         let guarded = move || {
             if panic::catch_unwind(AssertUnwindSafe(work)).is_err() {
-                *lock(&workers.casualty) = Some(name);
+                *lock(&workers.crashed) = Some(name);
                 workers.stop.cancel();
             }
         };
@@ -83,9 +97,14 @@ impl Workers {
         self.running.wait().await;
     }
 
+    pub async fn last_ended(&self) {
+        self.last.close();
+        self.last.wait().await;
+    }
+
     /// The thread that panicked, if any did.
-    pub fn casualty(&self) -> Option<&'static str> {
-        *lock(&self.casualty)
+    pub fn crashed(&self) -> Option<&'static str> {
+        *lock(&self.crashed)
     }
 }
 
@@ -96,9 +115,9 @@ mod tests {
     #[tokio::test]
     async fn a_panic_stops_the_agent_and_names_its_thread() {
         let workers = Workers::new(CancellationToken::new());
-        workers.spawn_unawaited("keeper", || panic!("a bug")).unwrap();
+        workers.spawn_unawaited("journal", || panic!("a bug")).unwrap();
         workers.stop.cancelled().await;
-        assert_eq!(workers.casualty(), Some("keeper"));
+        assert_eq!(workers.crashed(), Some("journal"));
     }
 
     #[test]

@@ -8,8 +8,12 @@ use std::{
 };
 
 fn main() -> io::Result<()> {
-    println!("cargo:rerun-if-changed=src");
-    println!("cargo:rustc-env=SOURCE_DIGEST={:016x}", digest(Path::new("src"))?);
+    let mut sum = 0u64;
+    for folder in ["src", "../../model/src"] {
+        println!("cargo:rerun-if-changed={folder}");
+        sum = sum.wrapping_add(digest(Path::new(folder))?);
+    }
+    println!("cargo:rustc-env=SOURCE_DIGEST={sum:016x}");
     Ok(())
 }
 

@@ -13,42 +13,49 @@ use url::Url;
 
 use crate::{
     access::{Access, AccessConfig},
-    engine::{EngineConfig, Program},
+    embedded::{EngineConfig, Program},
     notify::{ReceiverConfig, Receivers},
     store::{Cluster, Login, Retention, Store, is_plain_name},
 };
 
 const PASSWORD_VARIABLE: &str = "FAULTLINE_CLICKHOUSE_PASSWORD";
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, serde::Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
-    /// Holds the embedded ClickHouse. By default it is in the user's data folder.
+    /// Holds the embedded ClickHouse. By default it is systemd's `StateDirectory`, or `~/.local/share/faultline`.
     pub data_dir: Option<PathBuf>,
-    /// gRPC.
+    /// The gRPC address.
     pub listen: SocketAddr,
-    /// The dashboard and `/metrics`.
+    /// The address of the dashboard and `/metrics`.
     pub http: SocketAddr,
     /// The dashboard's address as people reach it, for the links in messages.
     pub external_url: Option<String>,
     /// How long a node may be quiet before it counts as silent.
     pub silent_after_seconds: NonZeroU32,
+    /// The labels to test as versions, beside `image` and `batch`.
+    pub test_labels: Vec<String>,
     pub clickhouse: ClickHouseConfig,
     pub engine: EngineConfig,
     pub retention: Retention,
     pub access: AccessConfig,
-    #[serde(rename = "receiver")]
+    #[serde(rename = "receiver", skip_serializing)]
     pub receivers: Vec<ReceiverConfig>,
 }
 
 /// An external server. With no `url` the embedded engine is used.
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, serde::Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ClickHouseConfig {
+    /// A server's HTTP address, in place of the embedded one.
     pub url: Option<String>,
+    /// The database, which is made if need be.
     pub database: String,
+    /// The user to log in as.
     pub user: String,
+    /// A file that holds the password. Without it, `FAULTLINE_CLICKHOUSE_PASSWORD` is read.
     pub password_file: Option<PathBuf>,
+    /// The authorities that may vouch for an `https://` server, in place of the system's.
     pub ca_file: Option<PathBuf>,
     pub cluster: Option<Cluster>,
 }
@@ -61,6 +68,7 @@ impl Default for Config {
             http: (Ipv4Addr::LOCALHOST, 7441).into(),
             external_url: None,
             silent_after_seconds: const { NonZeroU32::new(180).unwrap() },
+            test_labels: Vec::new(),
             clickhouse: ClickHouseConfig::default(),
             engine: EngineConfig::default(),
             retention: Retention::default(),
@@ -154,9 +162,14 @@ impl ClickHouseConfig {
         let password = password.trim_end_matches(['\r', '\n']).to_owned();
         let login = Login { url: url.into(), database: self.database.clone(), user: self.user.clone(), password };
         let mut client = login.client(self.ca_file.as_deref())?;
+        // Writes read back earlier ones, so a query must see all that was acknowledged.
         if self.cluster.as_ref().is_some_and(|cluster| cluster.replicated) {
-            // Nothing is acknowledged until most of its shard's replicas have it.
-            client.set_setting("insert_quorum", "auto");
+            // Replicas copy each other in their own time, so everyone uses the same one of each shard while it is up.
+            client.set_setting("load_balancing", "in_order");
+            client.set_setting("prefer_localhost_replica", "0");
+        } else {
+            // For ClickHouse Cloud, whose tables are always replicated. Elsewhere it has no effect.
+            client.set_setting("select_sequential_consistency", "1");
         }
         Ok(Store::from(client))
     }

@@ -3,9 +3,11 @@
 pub mod access;
 mod config;
 pub mod crypto;
-pub mod engine;
+pub mod embedded;
 mod evaluate;
 mod ingest;
+mod judge;
+mod links;
 mod metrics;
 pub mod notify;
 mod query;
@@ -14,7 +16,7 @@ mod server;
 mod service;
 pub mod store;
 mod tasks;
-mod verdict;
+mod troubles;
 pub mod web;
 
 use faultline_proto::Event;
@@ -28,10 +30,12 @@ pub use server::Aggregator;
 pub(crate) struct App {
     store: store::Store,
     evaluator: evaluate::Evaluator,
+    judge: judge::Judge,
     notifier: notify::Notifier,
     roster: roster::Roster,
     writer: ingest::Writer,
-    outlet: ingest::Outlet,
+    fanout: ingest::Fanout,
+    troubles: troubles::Troubles,
     sample_retention: std::time::Duration,
 }
 

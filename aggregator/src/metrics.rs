@@ -1,95 +1,67 @@
-//! The aggregator's Prometheus metrics. Labels come from closed sets, never from a node or a job.
+//! `/metrics` and `/healthz`. Labels come from closed sets, never from a node or a job.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use axum::{Router, extract::State, http::header, response::IntoResponse, routing::get};
-use faultline_proto::{NodeStatus, Time};
+use axum::{
+    Router,
+    extract::{RawQuery, State},
+    http::{StatusCode, header},
+    response::IntoResponse,
+    routing::get,
+};
+use faultline_proto::NodeStatus;
 use prometheus_client::{
-    metrics::{
-        counter::Counter,
-        family::Family,
-        gauge::Gauge,
-        histogram::{Histogram, exponential_buckets},
-    },
+    metrics::{family::Family, gauge::Gauge},
     registry::Registry,
 };
 
-use crate::{App, ingest::Batch, query};
+use crate::{
+    App,
+    ingest::metrics::{Labelled, add},
+    query::fleet::Fleet,
+    troubles::{Trouble, watch::ping},
+};
 
 const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 /// Agents name their own reasons, so the number of them is capped here.
 const MOST_LOSS_REASONS: usize = 32;
+const PING_TIME: Duration = Duration::from_secs(2);
 
-type Labelled<M, const N: usize> = Family<[(&'static str, &'static str); N], M>;
-
-#[derive(Clone)]
-pub(crate) struct Metrics {
-    pub agents_connected: Gauge,
-    pub batches_deferred: Counter,
-    pub records_refused: Counter,
-    pub write_errors: Counter,
-    pub commit_seconds: Histogram,
-    records_stored: Labelled<Counter, 1>,
-    fault_reports: Labelled<Counter, 2>,
+/// The gauges that are measured at each scrape, and the registry of all metrics.
+struct Monitor {
+    app: App,
+    registry: Registry,
     store_up: Gauge,
+    troubles: Labelled<Gauge, 1>,
     nodes: Labelled<Gauge, 1>,
+    needs: Labelled<Gauge, 2>,
+    storage_outage_nodes: Gauge,
     agent_losses: Family<[(&'static str, String); 1], Gauge>,
 }
 
-impl Metrics {
-    pub fn register(registry: &mut Registry) -> Self {
-        fn add<M: prometheus_client::registry::Metric + Clone + Default>(
-            registry: &mut Registry,
-            name: &str,
-            help: &str,
-        ) -> M {
-            let metric = M::default();
-            registry.register(name, help, metric.clone());
-            metric
-        }
-        let commit_seconds = Histogram::new(exponential_buckets(0.005, 2.0, 13));
-        registry.register("ingest_commit_seconds", "Time to make a group of batches durable", commit_seconds.clone());
-        Self {
-            agents_connected: add(registry, "agents_connected", "Open streams from agents"),
-            batches_deferred: add(
-                registry,
-                "ingest_batches_deferred",
-                "Batches sent back because the store was behind",
-            ),
-            records_refused: add(registry, "ingest_records_refused", "Records refused for good"),
-            write_errors: add(registry, "ingest_write_errors", "Failed attempts to write to ClickHouse"),
-            commit_seconds,
-            records_stored: add(registry, "ingest_records", "Records made durable, repeats included"),
-            fault_reports: add(
-                registry,
-                "fault_reports",
-                "Fault snapshots made durable, revisions and repeats included",
-            ),
-            store_up: add(registry, "store_up", "Whether ClickHouse answers"),
-            nodes: add(registry, "nodes", "Nodes by status"),
-            agent_losses: add(registry, "fleet_losses", "What the fleet's agents have discarded or missed, by reason"),
-        }
-    }
+pub(crate) fn router(app: App, mut registry: Registry) -> Router {
+    let monitor = Monitor {
+        store_up: add(&mut registry, "store_up", "Whether ClickHouse answers"),
+        troubles: add(&mut registry, "store_trouble", "Whether the store, or reading it, has this problem"),
+        nodes: add(&mut registry, "nodes", "Nodes by status"),
+        needs: add(&mut registry, "fleet_needs", "GPUs and other parts that need action, by kind of fault and action"),
+        storage_outage_nodes: add(&mut registry, "storage_outage_nodes", "Nodes that shared storage is failing"),
+        agent_losses: add(&mut registry, "fleet_losses", "What the fleet's agents have discarded or missed, by reason"),
+        app,
+        registry,
+    };
+    Router::new().route("/metrics", get(scrape)).route("/healthz", get(health)).with_state(Arc::new(monitor))
+}
 
-    pub fn count_stored(&self, batch: &Batch) {
-        let Batch { faults, events, heartbeats, samples, jobs } = batch;
-        let counts = [faults.len(), events.len(), heartbeats.len(), samples.len(), jobs.len()];
-        for (sort, count) in ["fault", "history", "heartbeat", "sample", "job"].into_iter().zip(counts) {
-            self.records_stored.get_or_create(&[("type", sort)]).inc_by(count as u64);
+impl Monitor {
+    async fn measure(&self) {
+        let app = &self.app;
+        self.store_up.set((tokio::time::timeout(PING_TIME, ping(&app.store, &app.troubles)).await == Ok(true)).into());
+        for trouble in Trouble::ALL {
+            self.troubles.get_or_create(&[("problem", trouble.name())]).set(app.troubles.has(trouble).into());
         }
-        for fault in faults {
-            self.fault_reports
-                .get_or_create(&[("kind", fault.kind().name()), ("severity", fault.severity().name())])
-                .inc();
-        }
-    }
-
-    async fn measure_fleet(&self, app: &App) {
-        let ping = tokio::time::timeout(std::time::Duration::from_secs(2), app.store.ping()).await;
-        self.store_up.set(matches!(ping, Ok(Ok(()))).into());
-        let (needs, now) = (query::fleet::needs_by_node(app), Time::now());
-        let mut losses = BTreeMap::<String, u64>::new();
-        let statuses = app.roster.scan("", usize::MAX, |entry| {
+        let (mut fleet, mut losses) = (Fleet::now(app), BTreeMap::<String, u64>::new());
+        let nodes = app.roster.scan("", usize::MAX, |entry| {
             for (reason, count) in &entry.state.losses {
                 let is_plain =
                     reason.len() <= 64 && reason.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_');
@@ -97,12 +69,21 @@ impl Metrics {
                 let total = losses.entry(if is_plain && fits { reason } else { "other" }.to_owned()).or_default();
                 *total = total.saturating_add(*count);
             }
-            Some(query::fleet::status(entry, needs.contains_key(&entry.state.node), now))
+            Some(fleet.judge(entry))
         });
         for status in NodeStatus::ALL {
-            let count = statuses.iter().filter(|found| *found == status).count();
+            let count = nodes.iter().filter(|node| node.status() == *status).count();
             self.nodes.get_or_create(&[("status", status.name())]).set(count as i64);
         }
+        let mut needs = BTreeMap::<_, i64>::new();
+        for need in nodes.iter().flat_map(|node| &node.needs) {
+            *needs.entry([("kind", need.kind().name()), ("action", need.action().name())]).or_default() += 1;
+        }
+        self.needs.clear();
+        for (labels, count) in needs {
+            self.needs.get_or_create(&labels).set(count);
+        }
+        self.storage_outage_nodes.set(nodes.iter().filter(|node| !node.storage_outages.is_empty()).count() as i64);
         self.agent_losses.clear();
         for (reason, total) in losses {
             self.agent_losses.get_or_create(&[("reason", reason)]).set(total.try_into().unwrap_or(i64::MAX));
@@ -110,15 +91,22 @@ impl Metrics {
     }
 }
 
-/// `/metrics`.
-pub(crate) fn router(app: App, metrics: Metrics, registry: Registry) -> Router {
-    Router::new().route("/metrics", get(scrape)).with_state(Arc::new((app, metrics, registry)))
+async fn scrape(State(monitor): State<Arc<Monitor>>) -> impl IntoResponse {
+    monitor.measure().await;
+    let mut text = String::new();
+    prometheus_client::encoding::prometheus_text::encode(&mut text, &monitor.registry).ok();
+    ([(header::CONTENT_TYPE, CONTENT_TYPE)], text)
 }
 
-async fn scrape(State(state): State<Arc<(App, Metrics, Registry)>>) -> impl IntoResponse {
-    let (app, metrics, registry) = &*state;
-    metrics.measure_fleet(app).await;
-    let mut text = String::new();
-    prometheus_client::encoding::prometheus_text::encode(&mut text, registry).ok();
-    ([(header::CONTENT_TYPE, CONTENT_TYPE)], text)
+/// A line for each trouble. `?ready` is for whatever routes agents, since an ailing aggregator still sends alerts.
+async fn health(State(monitor): State<Arc<Monitor>>, RawQuery(query): RawQuery) -> (StatusCode, String) {
+    let App { store, troubles, .. } = &monitor.app;
+    let (answers, troubles) = (ping(store, troubles).await, troubles.all());
+    let is_sound = match query.as_deref() {
+        Some("ready") => answers,
+        _ => troubles.iter().all(|trouble| *trouble == Trouble::Replaying),
+    };
+    let lines = is_sound.then_some("ok").into_iter().chain(troubles.into_iter().map(Trouble::reason));
+    let status = if is_sound { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
+    (status, lines.map(|line| format!("{line}\n")).collect())
 }

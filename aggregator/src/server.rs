@@ -2,8 +2,8 @@
 
 use std::{net::SocketAddr, time::Duration};
 
-use axum::{extract::State, http::StatusCode, routing::get};
 use faultline_proto::{
+    Time,
     admin_service_server::{self, AdminServiceServer},
     ingest_service_server::{self, IngestServiceServer},
     limits,
@@ -19,21 +19,25 @@ use crate::{
     App, Config,
     access::{Access, Listeners},
     config::Loaded,
-    engine::Engine,
+    embedded::Embedded,
     evaluate::Evaluator,
-    ingest::{self, Ingest, Outlet, Writer},
-    metrics::{self, Metrics},
+    ingest::{self, Fanout, Ingest, Writer, metrics::Metrics},
+    judge::{Judge, Sources},
+    metrics,
     notify::Notifier,
     roster::Roster,
     service::Api,
-    store::{PeerPosition, Store},
+    store::{self, PeerPosition, Store},
     tasks::Tasks,
+    troubles::{
+        Troubles,
+        watch::{self, DamageWatch},
+    },
     web,
 };
 
 /// Each of the two stages of shutdown gets this long.
 const DRAIN_TIME: Duration = Duration::from_secs(5);
-const STORE_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 
 /// A running aggregator.
 pub struct Aggregator {
@@ -45,54 +49,42 @@ pub struct Aggregator {
     /// The listeners. They stop first, while the workers finish what was already taken in.
     front: Tasks,
     workers: Tasks,
-    engine: Option<Engine>,
+    engine: Option<Embedded>,
 }
 
 impl Aggregator {
     /// `shutdown` is cancelled if a worker crashes, since an aggregator that went on without it would never alert.
     pub async fn start(config: &Config, shutdown: CancellationToken) -> anyhow::Result<Self> {
-        let Loaded { access, receivers, external_store } = config.load()?;
+        let Loaded { access, external_store, .. } = config.load()?;
         let listeners = Listeners::bind(config.listen, config.http)?;
         let (grpc, http) = listeners.addresses();
         let (grpc_url, dashboard_url) = (url(access.scheme(), grpc), url(access.scheme(), http));
         let (store, engine) = match external_store {
             Some(store) => (store, None),
             None => {
-                let engine = Engine::start(&config.data_dir()?.join("clickhouse"), &config.engine).await?;
+                let engine = Embedded::start(&config.data_dir()?.join("clickhouse"), &config.engine).await?;
                 (engine.store(), Some(engine))
             }
         };
-        migrate_when_up(&store, config).await?;
+        let links = config.external_url.as_ref().unwrap_or(&dashboard_url).trim_end_matches('/');
+        let ((app, registry, metrics), workers) = start_when_up(&store, config, links).await?;
 
-        let (front, workers) = (Tasks::default(), Tasks::default());
+        let front = Tasks::default();
         let crashed = workers.crashed();
         front.spawn_until_stopped(async move {
             crashed.cancelled().await;
             shutdown.cancel();
         });
-        let mut registry = Registry::with_prefix("faultline");
-        let metrics = Metrics::register(&mut registry);
-        let (roster, peers) = (Roster::default(), PeerPosition::now());
-        let (events, heartbeats) = tokio::try_join!(store.latest_node_events(&[], None), store.heartbeats())?;
-        roster.update(&events, &heartbeats);
-        let links = config.external_url.as_ref().unwrap_or(&dashboard_url).trim_end_matches('/').to_owned();
-        let notifier = Notifier::start(store.clone(), receivers, links, &mut registry, &workers).await?;
-        let evaluator = Evaluator::start(store.clone(), notifier.clone(), &mut registry, &workers).await?;
-        let outlet = Outlet::new(roster.clone(), evaluator.clone());
-        if store.is_shared() {
-            workers.spawn_until_stopped(outlet.clone().follow_peers(store.clone(), peers));
-        }
-        let writer = Writer::start(store.clone(), outlet.clone(), metrics.clone(), &workers);
-        let sample_retention = Duration::from_secs(86_400) * config.retention.sample_days.get().into();
-        let app = App { store, evaluator, notifier, roster, writer, outlet, sample_retention };
-
         let patience = Duration::from_secs(config.silent_after_seconds.get().into());
-        front.spawn_until_stopped(ingest::watch_for_silence(app.clone(), patience));
+        front.spawn_until_stopped(ingest::watch_for_silence(
+            app.store.clone(),
+            app.roster.clone(),
+            app.writer.clone(),
+            patience,
+        ));
         let api = Api::new(app.clone(), front.stopping());
-        let pages = web::router(app.clone(), api.clone())
-            .merge(metrics::router(app.clone(), metrics.clone(), registry))
-            .route("/healthz", get(health).with_state(app.store.clone()));
-        let services = services(&app, api, metrics, &front).await?;
+        let pages = web::router(api.clone()).merge(metrics::router(app.clone(), registry));
+        let services = services(&app, api, metrics, patience, &front).await?;
         listeners.serve(access.clone(), services, pages, &front);
         tracing::info!("serving gRPC on {grpc_url} and the dashboard on {dashboard_url}");
         let configured_addresses = (config.listen, config.http);
@@ -110,9 +102,6 @@ impl Aggregator {
     /// Takes on new credentials and receivers: both, or on an error neither.
     pub fn reload(&self, config: &Config) -> anyhow::Result<()> {
         let (listen, http) = self.configured_addresses;
-        if (config.listen, config.http) != (listen, http) {
-            tracing::warn!("a change of listen or http takes effect only at a restart");
-        }
         let Loaded { access, receivers, .. } = Config { listen, http, ..config.clone() }.load()?;
         self.access.replace(access);
         self.app.notifier.reload(receivers);
@@ -122,6 +111,7 @@ impl Aggregator {
     /// Returns once the alerts reflect all that has been acknowledged.
     pub async fn settle(&self) {
         self.app.evaluator.settle().await;
+        self.app.judge.settle().await;
     }
 
     /// A number that rises for as long as ingest is not stuck.
@@ -153,29 +143,66 @@ fn url(scheme: &str, mut address: SocketAddr) -> String {
 }
 
 /// Waits for a ClickHouse that is merely down. One that refuses is an error.
-async fn migrate_when_up(store: &Store, config: &Config) -> anyhow::Result<()> {
+async fn start_when_up(store: &Store, config: &Config, links: &str) -> anyhow::Result<(Parts, Tasks)> {
     let mut has_warned = false;
     loop {
-        match store.migrate(config.retention, config.clickhouse.cluster.as_ref()).await {
-            Err(error) if error.is_outage() => {
+        let workers = Tasks::default();
+        match start_parts(store.clone(), config, links, &workers).await {
+            Err(error) if error.downcast_ref().is_some_and(store::Error::is_outage) => {
                 if !std::mem::replace(&mut has_warned, true) {
                     tracing::warn!("{error}; waiting for it");
                 }
-                sleep(STORE_CHECK_INTERVAL).await;
+                workers.stop().await;
+                sleep(watch::INTERVAL).await;
             }
-            outcome => return Ok(outcome?),
+            parts => return Ok((parts?, workers)),
         }
     }
 }
 
-async fn services(app: &App, api: Api, metrics: Metrics, tasks: &Tasks) -> anyhow::Result<Routes> {
+type Parts = (App, Registry, Metrics);
+
+async fn start_parts(store: Store, config: &Config, links: &str, workers: &Tasks) -> anyhow::Result<Parts> {
+    store.migrate(config.retention, config.clickhouse.cluster.as_ref()).await?;
+    let mut registry = Registry::with_prefix("faultline");
+    let metrics = Metrics::register(&mut registry);
+    let troubles = Troubles::at_start(Time::now());
+    workers.spawn_until_stopped(DamageWatch::start(store.clone(), troubles.clone()).await.run());
+    workers.spawn_until_stopped(store.clone().keep_rolled_up(config.retention));
+    let peers = PeerPosition::now();
+    let roster = Roster::load(&store).await?;
+    let notifier =
+        Notifier::start(store.clone(), config.load()?.receivers, links.to_owned(), &mut registry, workers).await?;
+    let evaluator = Evaluator::start(
+        store.clone(),
+        notifier.clone(),
+        roster.clone(),
+        troubles.clone(),
+        &config.test_labels,
+        &mut registry,
+        workers,
+    )
+    .await?;
+    let sources = Sources { store: store.clone(), roster: roster.clone() };
+    let judge = Judge::start(sources, evaluator.clone(), notifier.clone(), &mut registry, workers);
+    let fanout = Fanout::new(roster.clone(), evaluator.clone(), judge.clone(), troubles.clone());
+    if store.is_shared() {
+        workers.spawn_until_stopped(fanout.clone().follow_peers(store.clone(), peers));
+    }
+    let writer = Writer::start(store.clone(), fanout.clone(), metrics.clone(), workers);
+    let sample_retention = Duration::from_secs(86_400) * config.retention.sample_days.get().into();
+    let app = App { store, evaluator, judge, notifier, roster, writer, fanout, troubles, sample_retention };
+    Ok((app, registry, metrics))
+}
+
+async fn services(app: &App, api: Api, metrics: Metrics, patience: Duration, tasks: &Tasks) -> anyhow::Result<Routes> {
     let (reporter, health) = tonic_health::server::health_reporter();
     report_health(&reporter, true).await;
-    let store = app.store.clone();
+    let (store, troubles) = (app.store.clone(), app.troubles.clone());
     tasks.spawn_until_stopped(async move {
         loop {
-            sleep(STORE_CHECK_INTERVAL).await;
-            report_health(&reporter, store.ping().await.is_ok()).await;
+            sleep(watch::INTERVAL).await;
+            report_health(&reporter, watch::ping(&store, &troubles).await).await;
         }
     });
     let reflection = || {
@@ -183,12 +210,17 @@ async fn services(app: &App, api: Api, metrics: Metrics, tasks: &Tasks) -> anyho
             .register_encoded_file_descriptor_set(faultline_proto::DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let ingest = Ingest::new(app.clone(), metrics, tasks.stopping());
+    let ingest =
+        Ingest::new(app.roster.clone(), app.evaluator.clone(), app.writer.clone(), metrics, patience, tasks.stopping());
     Ok(Routes::new(health)
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?)
         .add_service(IngestServiceServer::new(ingest).max_decoding_message_size(limits::MESSAGE_BYTES))
-        .add_service(QueryServiceServer::new(api.clone()).max_decoding_message_size(limits::MESSAGE_BYTES))
+        .add_service(
+            QueryServiceServer::new(api.clone())
+                .max_decoding_message_size(limits::MESSAGE_BYTES)
+                .max_encoding_message_size(limits::RESPONSE_BYTES),
+        )
         .add_service(AdminServiceServer::new(api).max_decoding_message_size(limits::MESSAGE_BYTES)))
 }
 
@@ -198,12 +230,5 @@ async fn report_health(reporter: &HealthReporter, store_is_up: bool) {
         [ingest_service_server::SERVICE_NAME, query_service_server::SERVICE_NAME, admin_service_server::SERVICE_NAME];
     for name in names.into_iter().chain([""]) {
         reporter.set_service_status(name, status).await;
-    }
-}
-
-async fn health(State(store): State<Store>) -> (StatusCode, &'static str) {
-    match store.ping().await {
-        Ok(()) => (StatusCode::OK, "ok\n"),
-        Err(_) => (StatusCode::SERVICE_UNAVAILABLE, "ClickHouse does not answer\n"),
     }
 }

@@ -23,16 +23,16 @@ use crate::{
 };
 
 #[derive(Default)]
-struct Ledger {
+struct Counts {
     connected: AtomicU32,
     faults_made: AtomicU32,
     faults_acknowledged: AtomicU32,
 }
 
 pub fn run(nodes: u32) {
-    let (mut server, ledger) = (Server::start(&[]), Arc::<Ledger>::default());
+    let (mut server, counts) = (Server::start(&[]), Arc::<Counts>::default());
     let _agents: JoinSet<()> =
-        block_on(async { (0..nodes).map(|node| agent(server.url.clone(), node, ledger.clone())).collect() });
+        block_on(async { (0..nodes).map(|node| agent(server.url.clone(), node, counts.clone())).collect() });
     let mut peak_mib = 0;
     let mut watch = |server: &Server, is_done: &dyn Fn() -> bool| {
         let started = Instant::now();
@@ -43,7 +43,7 @@ pub fn run(nodes: u32) {
         }
         started.elapsed().as_secs_f64()
     };
-    let all_connected = || ledger.connected.load(Relaxed) == nodes;
+    let all_connected = || counts.connected.load(Relaxed) == nodes;
     println!("all connected and acknowledged in {:.1} s", watch(&server, &all_connected));
 
     let processes = [server.process.pid(), server.process.children()[0]];
@@ -56,19 +56,19 @@ pub fn run(nodes: u32) {
 
     server.restart();
     println!("after kill -9, all back in {:.1} s", watch(&server, &all_connected));
-    watch(&server, &|| ledger.faults_acknowledged.load(Relaxed) == 2 * nodes);
+    watch(&server, &|| counts.faults_acknowledged.load(Relaxed) == 2 * nodes);
     let stored = server.sql("SELECT count() FROM faults FINAL").unwrap();
     println!(
         "{} faults made, {} stored; the aggregator's peak was {peak_mib} MiB",
-        ledger.faults_made.load(Relaxed),
+        counts.faults_made.load(Relaxed),
         stored.trim()
     );
     assert_eq!(stored.trim(), (2 * nodes).to_string());
 }
 
 /// Reports at once on each connection, and then at each heartbeat. It has a fault at first, and another when cut off.
-async fn agent(url: String, node: u32, ledger: Arc<Ledger>) {
-    let new_fault = || load::crash(ledger.faults_made.fetch_add(1, Relaxed), node, Time::now());
+async fn agent(url: String, node: u32, counts: Arc<Counts>) {
+    let new_fault = || load::crash(counts.faults_made.fetch_add(1, Relaxed), node, Time::now());
     let (mut unacknowledged, mut was_cut_off) = (vec![new_fault()], false);
     let connection = Connection::new(&url, &Credentials::default()).unwrap();
     loop {
@@ -91,16 +91,16 @@ async fn agent(url: String, node: u32, ledger: Arc<Ledger>) {
                 if batches.send(batch).await.is_err() || !matches!(answers.message().await, Ok(Some(_))) {
                     break;
                 }
-                ledger.faults_acknowledged.fetch_add(std::mem::take(&mut unacknowledged).len() as u32, Relaxed);
+                counts.faults_acknowledged.fetch_add(std::mem::take(&mut unacknowledged).len() as u32, Relaxed);
                 let pause = if is_connected { HEARTBEAT } else { HEARTBEAT.mul_f32(fastrand::f32()) };
-                ledger.connected.fetch_add(u32::from(!std::mem::replace(&mut is_connected, true)), Relaxed);
+                counts.connected.fetch_add(u32::from(!std::mem::replace(&mut is_connected, true)), Relaxed);
                 if tokio::time::timeout(pause, answers.message()).await.is_ok() {
                     break;
                 }
             }
         }
         if is_connected {
-            ledger.connected.fetch_sub(1, Relaxed);
+            counts.connected.fetch_sub(1, Relaxed);
             unacknowledged.extend((!std::mem::replace(&mut was_cut_off, true)).then(new_fault));
         }
         tokio::time::sleep(Duration::from_millis(fastrand::u64(1000..3000))).await;

@@ -3,7 +3,7 @@
 use std::{thread, time::Instant};
 
 use faultline_aggregator::store::Retention;
-use faultline_proto::{Event, ImportHistoryRequest, ReportRequest, Time};
+use faultline_proto::{Event, ReportRequest, SetMaintenanceRequest, Time};
 use futures_util::future::join_all;
 
 use crate::{
@@ -51,12 +51,17 @@ pub fn run(faults: u32) {
             while answers.message().await.unwrap().is_some() {}
         });
         join_all(streams).await;
-        // An empty import returns once the rules have caught up.
-        connection.admin().import_history(ImportHistoryRequest::default()).await.unwrap();
+        // An operator's word returns once the rules have caught up.
+        let word = SetMaintenanceRequest { nodes: vec![load::node_name(0)], ..Default::default() };
+        connection.admin().set_maintenance(word).await.unwrap();
     });
-    let through = f64::from(faults) / started.elapsed().as_secs_f64();
+    let (ingested, mib) = (started.elapsed(), load::anonymous_mib(server.process.pid()));
+    let through = f64::from(faults) / ingested.as_secs_f64();
+    // An import returns once the verdicts have too.
+    server.import([]);
+    let judged = (started.elapsed() - ingested).as_secs_f64();
     assert_eq!(server.sql("SELECT count() FROM faults FINAL").unwrap().trim(), faults.to_string());
     println!("straight into ClickHouse: {direct:.0} faults/s");
     println!("through the aggregator:   {through:.0} faults/s, {:.2} of that", through / direct);
-    println!("the aggregator then holds {} MiB", load::anonymous_mib(server.process.pid()));
+    println!("the aggregator then holds {mib} MiB, and has stored every job's verdict {judged:.0} s later");
 }

@@ -3,6 +3,7 @@
 use std::fs;
 
 use faultline_aggregator::store::{Login, Store};
+use faultline_model::KindExt;
 use faultline_proto::{Blame, Fault, Frame, Gpu, GpuSample, Job, Kind, NodeState, Source, Time, limits::HEARTBEAT};
 use nix::unistd::Pid;
 
@@ -77,8 +78,8 @@ pub fn crash(number: u32, node: u32, time: Time) -> Fault {
     Fault {
         time: Some(time),
         last_time: Some(time),
-        source: if kind.is_usually_the_jobs() { Source::Job } else { Source::Kernel }.into(),
-        blame: if kind.is_usually_the_jobs() { Blame::Application } else { Blame::Hardware }.into(),
+        source: if kind.info().is_usually_the_jobs() { Source::Job } else { Source::Kernel }.into(),
+        blame: if kind.info().is_usually_the_jobs() { Blame::Application } else { Blame::Hardware }.into(),
         fingerprint: format!("{workload:016x}"),
         driver_version: DRIVERS[node as usize % DRIVERS.len()].into(),
         gpu_model: "H100".into(),

@@ -1,6 +1,8 @@
 //! Measures the aggregator, with its ClickHouse and the load on one machine.
 //!
 //! usage: cargo bench --bench aggregator -- [fleet [NODES]] [ingest [FAULTS]] [queries [FAULTS]] [storage]
+//!
+//! With BENCH_DATA, `queries` keeps its store in that folder, and fills it only once.
 
 mod fleet;
 mod ingest;

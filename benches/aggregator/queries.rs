@@ -1,4 +1,4 @@
-//! Queries, pages and a restart on 90 days of history, with a node for each 1,000 faults.
+//! Queries, pages and a restart on 90 days of history, with a node for each 1,000 faults and a job for each 8.
 
 use std::time::{Duration, Instant};
 
@@ -15,12 +15,16 @@ const REPEATS: u32 = 20;
 /// A slow query is repeated less, and its slowest answer stands for the 95th percentile.
 const TIME_PER_QUERY: Duration = Duration::from_secs(10);
 /// Commands, and the dashboard's views.
-const QUERIES: [&str; 24] = [
+const QUERIES: [&str; 30] = [
     "faults",
     "faults --since 90d",
     "faults --since 90d --node NODE",
     "faults --since 90d --kind ecc_correctable",
     "job JOB",
+    "jobs",
+    "jobs --since 90d --user user7 --blame hardware",
+    "jobs --since 90d --node NODE",
+    "jobs --since 90d --search JOB",
     "nodes",
     "nodes NODE",
     "nodes --json",
@@ -37,19 +41,34 @@ const QUERIES: [&str; 24] = [
     "/nodes",
     "/nodes/NODE",
     "/gpus/GPU",
+    "/jobs",
     "/jobs/JOB",
+    "/search?q=JOB",
     "/alerts",
     "/report",
 ];
 
 pub fn run(faults: u32) {
-    let mut server = Server::start(&[]);
-    fill(&server, faults);
+    let folder = tempfile::TempDir::new().unwrap();
+    std::fs::write(folder.path().join("aggregator.toml"), "").unwrap();
+    if let Some(kept) = std::env::var_os("BENCH_DATA") {
+        std::fs::create_dir_all(&kept).unwrap();
+        std::os::unix::fs::symlink(std::path::absolute(kept).unwrap(), folder.path().join("data")).unwrap();
+    }
+    let mut server = Server::in_folder(folder, &[]);
+    if server.sql("SELECT count() FROM faults").unwrap() == "0\n" {
+        fill(&server, faults);
+    }
+    server.sql_as_owner("TRUNCATE TABLE checkpoints");
     restart(&mut server, "with no checkpoint");
     while !server.process.output().contains("saved the alert rules' checkpoint") {
         std::thread::sleep(Duration::from_millis(500));
     }
+    await_verdicts(&server);
     restart(&mut server, "from its checkpoint");
+    await_verdicts(&server);
+    add_attempts(&server, faults / 10);
+    await_merges(&server);
 
     let [baseline, candidate, _] = load::DRIVERS;
     let compare = format!("drivers --compare {baseline} {candidate}");
@@ -93,7 +112,11 @@ fn fill(server: &Server, faults: u32) {
         block_on(store.insert_node_events(&(0..nodes).map(rebooted).map(Event::Node).collect::<Vec<_>>())).unwrap();
     }
     for node in 0..REPEATS {
-        block_on(store.insert_samples(&load::day_of_samples(node, Time::now() - DAY))).unwrap();
+        block_on(store.insert_samples(
+            faultline_aggregator::store::Resolution::Each,
+            &load::day_of_samples(node, Time::now() - DAY),
+        ))
+        .unwrap();
     }
     let gap = DAYS * DAY / faults;
     for first in (0..faults).step_by(50_000) {
@@ -101,6 +124,29 @@ fn fill(server: &Server, faults: u32) {
             (first..faults.min(first + 50_000)).map(|number| load::crash(number, number % nodes, start + gap * number));
         block_on(store.insert_faults(&rows.collect::<Vec<_>>())).unwrap();
     }
+    await_merges(server);
+}
+
+fn await_verdicts(server: &Server) {
+    while server.get("/metrics").1.contains("verdicts_updated_timestamp_seconds 0\n") {
+        std::thread::sleep(Duration::from_secs(1));
+    }
+}
+
+/// The aggregator judges only the last of what was stored behind its back. Copies stand for the earlier jobs.
+fn add_attempts(server: &Server, least: u32) {
+    let count = || server.sql("SELECT count() FROM attempts").unwrap().trim().parse::<u32>().unwrap();
+    while count() < least {
+        server.sql_as_owner(&format!(
+            "INSERT INTO attempts SELECT * REPLACE (time - toIntervalSecond(rand() % (70 * 86400)) AS time, rand64() AS id,
+                toString(rand()) AS job_id, toDateTime64(0, 6) AS touches_until) FROM attempts LIMIT {}",
+            (least - count()).min(100_000)
+        ));
+    }
+    println!("{} job attempts", count());
+}
+
+fn await_merges(server: &Server) {
     let client = load::login(server, "faultline").client(None).unwrap();
     while block_on(client.query("SELECT count() FROM system.merges").fetch_one::<u64>()).unwrap() > 0 {
         std::thread::sleep(Duration::from_secs(1));

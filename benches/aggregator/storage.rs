@@ -12,7 +12,10 @@ pub fn run(nodes: u32) {
     let (store, midnight) =
         (load::store(&server, "faultline"), Time::from_seconds((Time::now().seconds() / 86_400 - 1) * 86_400));
     for node in 0..nodes {
-        block_on(store.insert_samples(&load::day_of_samples(node, midnight))).unwrap();
+        block_on(
+            store.insert_samples(faultline_aggregator::store::Resolution::Each, &load::day_of_samples(node, midnight)),
+        )
+        .unwrap();
     }
     let faults: Vec<_> = (0..nodes * 1000).map(|number| load::crash(number, number % nodes, Time::now())).collect();
     block_on(store.insert_faults(&faults)).unwrap();

@@ -8,6 +8,9 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{client::CredentialArgs, config, daemon, output, parse};
 
+/// The settings that [`Agent::reload`] applies.
+pub const RELOADABLE: &[&str] = &["servers", "credentials", "rules", "labels", "privacy"];
+
 const EXAMPLES: &str = "Examples:
   faultline agent --server http://127.0.0.1:7440 --watch '/scratch/logs/slurm-*.out' --label rack=r01
   faultline agent --config /etc/faultline/agent.toml --check-config";
@@ -103,12 +106,13 @@ async fn serve(args: Args) -> anyhow::Result<()> {
     // With a handler, a limit on file sizes is a failed write like a full disk, and not the end.
     let _file_too_large = signal(SignalKind::from_raw(nix::libc::SIGXFSZ))?;
     daemon::raise_open_file_limit();
+    let at_start = config::AtStart::read(args.config.as_deref(), RELOADABLE)?;
     let agent = Agent::start(args.settings()?, stop)?;
     daemon::announce_ready(agent.progress());
     loop {
         tokio::select! {
             () = agent.stopping() => return agent.finished().await,
-            _ = reloads.recv() => daemon::reload(async { agent.reload(&args.settings()?) }).await,
+            _ = reloads.recv() => daemon::reload(&at_start, async { agent.reload(&args.settings()?) }).await,
         }
     }
 }

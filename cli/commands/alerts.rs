@@ -2,6 +2,8 @@
 
 use std::{io, process::ExitCode};
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use faultline_correlate::alert_types::{ALERT_TYPES, Course};
 use faultline_proto::{Alert, AlertStatus, GetAlertRequest, ListAlertsRequest, Severity, Time, client::Connection};
 
 use crate::{
@@ -25,7 +27,7 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     /// Show this one alert
-    #[arg(conflicts_with_all = ["status", "severity", "name", "since"])]
+    #[arg(conflicts_with_all = ["status", "severity", "name", "since", "episodes"])]
     id: Option<String>,
     /// Only alerts in this state
     #[arg(long, ignore_case = true, value_parser = one_of(AlertStatus::ALL, AlertStatus::name))]
@@ -34,14 +36,14 @@ pub struct Args {
     #[arg(long, ignore_case = true, value_parser = one_of(Severity::ALL, Severity::name))]
     severity: Option<Severity>,
     /// Only alerts with these names
-    #[arg(long, value_delimiter = ',', ignore_case = true, value_parser = [
-        "DriverRegression", "DriverSuspect", "DriverInconclusive", "FaultBurst", "GpuNeedsAction", "RepeatOffender",
-        "NodeSilent",
-    ])]
+    #[arg(long, value_delimiter = ',', ignore_case = true, value_parser = names())]
     name: Vec<String>,
     /// Leave out alerts that were resolved before this time: 2h, yesterday, 2026-01-31
     #[arg(long, value_name = "TIME", value_parser = parse::time, allow_hyphen_values = true)]
     since: Option<Time>,
+    /// List each time that an alert fired, and not only the latest
+    #[arg(long)]
+    episodes: bool,
     /// Show every alert's evidence and advice, not only those of the first ten that fire
     #[arg(long, conflicts_with = "csv")]
     full: bool,
@@ -52,6 +54,12 @@ pub struct Args {
     format: FormatArgs,
     #[command(flatten)]
     server: ServerArgs,
+}
+
+fn names() -> impl TypedValueParser<Value = String> {
+    let names = || ALERT_TYPES.iter().filter(|it| it.course == Course::Lasting).map(|it| it.name);
+    PossibleValuesParser::new(names())
+        .map(move |given| names().find(|name| name.eq_ignore_ascii_case(&given)).map_or(given, str::to_owned))
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -66,18 +74,22 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 impl Args {
     async fn fetch(&self, connection: &Connection) -> anyhow::Result<Vec<Alert>> {
         if let Some(id) = self.id.clone() {
-            return Ok(Vec::from_iter(connection.query().get_alert(GetAlertRequest { id }).await?.into_inner().alert));
+            let request = GetAlertRequest { id, started: None };
+            return Ok(Vec::from_iter(connection.query().get_alert(request).await?.into_inner().alert));
         }
-        let status = self.status.unwrap_or_default().into();
-        let request = ListAlertsRequest { status, since: self.since, limit: MOST_ALERTS as u32 };
+        let request = ListAlertsRequest {
+            status: self.status.unwrap_or_default().into(),
+            since: self.since,
+            until: None,
+            limit: MOST_ALERTS as u32,
+            names: self.name.clone(),
+            earlier_episodes: self.episodes,
+        };
         let mut alerts = connection.query().list_alerts(request).await?.into_inner().alerts;
         if alerts.len() == MOST_ALERTS {
             output::note(format!("Only the first {MOST_ALERTS} alerts were read. Narrow them by --status or --since."));
         }
-        alerts.retain(|alert| {
-            alert.severity() >= self.severity.unwrap_or_default()
-                && (self.name.is_empty() || self.name.iter().any(|name| name.eq_ignore_ascii_case(&alert.name)))
-        });
+        alerts.retain(|alert| alert.severity() >= self.severity.unwrap_or_default());
         Ok(alerts)
     }
 
@@ -85,7 +97,7 @@ impl Args {
     fn explain(&self, alerts: &[Alert]) -> io::Result<()> {
         let firing = alerts.iter().take_while(|alert| alert.status() == AlertStatus::Firing).count();
         let in_full = if self.full || self.id.is_some() { alerts.len() } else { firing.min(MOST_IN_FULL) };
-        let asked_for_the_past = self.status.is_some() || self.since.is_some();
+        let asked_for_the_past = self.status.is_some() || self.since.is_some() || self.episodes;
         let shown =
             if asked_for_the_past { alerts.len() } else { alerts.len().min(in_full.max(firing + MOST_RESOLVED)) };
         if in_full == 0 && self.status.is_none() {
@@ -122,6 +134,7 @@ fn list(alerts: &[Alert], format: Format) -> io::Result<()> {
         Column::new("labels").csv_only(),
         Column::new("evidence").csv_only(),
         Column::new("advice").csv_only(),
+        Column::new("acknowledged_by").optional(),
     ];
     let mut listing = Listing::new(format, columns)?;
     for alert in alerts {
@@ -136,6 +149,7 @@ fn list(alerts: &[Alert], format: Format) -> io::Result<()> {
             output::pairs(&alert.labels).into(),
             alert.evidence.join(" ").into(),
             Cell::from(&alert.advice),
+            Cell::maybe(alert.acknowledgement.as_ref().map(|word| &word.by)),
         ];
         listing.push(alert, cells)?;
     }

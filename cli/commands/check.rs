@@ -2,10 +2,9 @@
 
 use std::{path::PathBuf, process::ExitCode};
 
-use faultline_agent::{
-    SYSTEM_STATE_DIR, default_state_dir,
-    node::{self, Fitness, Need, Status},
-};
+use faultline_agent::{SYSTEM_STATE_DIR, default_state_dir, local};
+use faultline_model::needs::Fitness;
+use faultline_proto::Need;
 use serde::Serialize;
 
 use crate::output;
@@ -22,7 +21,7 @@ pub struct Args {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
-    /// Declare a GPU healthy on this node, by its PCI address, UUID or index, or every GPU if none is named
+    /// Declare a part healthy: a GPU by its PCI address, UUID or index, another part by its name, or all of them
     #[arg(long, value_name = "GPU", num_args = 0..=1, default_missing_value = "", conflicts_with = "json")]
     clear: Option<String>,
 }
@@ -43,7 +42,7 @@ impl LocalAgent {
     /// The folder of a running agent, or else the likeliest one.
     pub fn folder(&self) -> PathBuf {
         let mut candidates = self.candidates();
-        let running = candidates.iter().position(|folder| node::is_running(folder));
+        let running = candidates.iter().position(|folder| local::is_running(folder));
         candidates.swap_remove(running.unwrap_or(0))
     }
 }
@@ -58,11 +57,11 @@ struct Answer {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let folder = args.agent.folder();
     if let Some(gpu) = &args.clear {
-        node::clear_locally(&folder, gpu)?;
+        local::clear(&folder, gpu)?;
         output::line(if gpu.is_empty() { "Cleared every GPU.".into() } else { format!("Cleared GPU {gpu}.") })?;
         return Ok(ExitCode::SUCCESS);
     }
-    let ((fitness, reason), needs) = match Status::read(&folder) {
+    let ((fitness, reason), needs) = match local::status(&folder) {
         Ok(status) => (status.fitness(), status.needs),
         Err(reason) => ((Fitness::Unknown, reason), Vec::new()),
     };

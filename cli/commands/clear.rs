@@ -13,12 +13,13 @@ in history. At its agent's next heartbeat, `faultline check` on the node agrees.
 Examples:
   faultline clear node-17/3 --reason reseated
   faultline clear node-17/0000:3b:00.0
+  faultline clear node-17/mlx5_3/1
   faultline clear node-17";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// A GPU's UUID, NODE/INDEX or NODE/PCI, or NODE for all of its GPUs
+    /// A GPU's UUID or serial number, NODE/INDEX, NODE/PCI, NODE/COMPONENT, or NODE for all of its parts
     gpu: String,
     /// Why, for the GPU's history
     #[arg(long)]
@@ -36,6 +37,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let clearance = response.into_inner().clearance.unwrap_or_default();
     if args.json {
         output::json(&Event::Clear(clearance))?;
+    } else if !clearance.component.is_empty() {
+        output::line(format!("Cleared {} on {}.", clearance.component, clearance.node))?;
     } else if clearance.pci.is_empty() {
         output::line(format!("Cleared every GPU on {}.", clearance.node))?;
     } else {

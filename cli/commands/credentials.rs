@@ -69,11 +69,11 @@ enum Action {
         life: Life,
     },
     /// Make or renew a bearer token
-    #[command(after_help = "Example:\n  faultline credentials token prometheus --rights read")]
+    #[command(after_help = "Example:\n  faultline credentials token prometheus --rights health")]
     Token {
         /// Who or what will hold it
         name: String,
-        /// Any of ingest, read and administer, with commas. None implies another
+        /// Any of ingest, health, read and administer, with commas. Only read implies another, health
         #[arg(long, required = true, value_delimiter = ',')]
         rights: Vec<Right>,
         /// The only node that it may report as

@@ -1,12 +1,9 @@
 //! `faultline doctor`.
 
-use std::{
-    io,
-    path::{Path, PathBuf},
-    process::ExitCode,
-};
+use std::{io, path::PathBuf, process::ExitCode};
 
-use faultline_agent::{Config, journal_status, node::Status};
+use faultline_agent::{Config, Status, local};
+use faultline_model::needs::brief;
 use faultline_proto::{SourceState, SourceStatus};
 
 use super::check::LocalAgent;
@@ -39,18 +36,19 @@ pub struct Args {
 }
 
 pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
-    let config: Config = config::load(args.config.as_deref())?;
+    let mut config: Config = config::load(args.config.as_deref())?;
+    config.journal_dir = args.journal_dir.or(config.journal_dir);
     args.agent.state_dir = args.agent.state_dir.or(config.state_dir.clone());
     let folder = args.agent.folder();
-    let (mut status, agent) = match Status::read(&folder) {
+    let (mut status, agent) = match local::status(&folder) {
         Ok(status) => (status, SourceStatus::active("agent", format!("its state is in {}", folder.display()))),
         Err(reason) => {
-            let agent = if faultline_agent::node::is_running(&folder) {
+            let agent = if local::is_running(&folder) {
                 SourceStatus::failed("agent", reason, "Read its log with `journalctl -u faultline-agent`.")
             } else {
                 SourceStatus::absent("agent", reason, "Start faultline-agent.service, or run `faultline up`.")
             };
-            (survey(&config, args.journal_dir.as_deref())?, agent)
+            (local::survey(&config)?, agent)
         }
     };
     let is_agents = agent.state() == SourceState::Active;
@@ -59,12 +57,6 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
         if args.json { status.state.sources.iter().try_for_each(output::json) } else { print(&status, is_agents) };
     output::unless_unread(printed)?;
     Ok(if status.state.failed_sources().next().is_some() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
-}
-
-fn survey(config: &Config, journal_dir: Option<&Path>) -> anyhow::Result<Status> {
-    let mut status = Status::survey(&config.host)?;
-    status.state.sources.insert(0, journal_status(journal_dir.or(config.journal_dir.as_deref())));
-    Ok(status)
 }
 
 fn print(status: &Status, is_agents: bool) -> io::Result<()> {
@@ -95,7 +87,7 @@ fn print(status: &Status, is_agents: bool) -> io::Result<()> {
         }
         gpus.print()?;
     }
-    section("Needs", status.needs.iter().map(|need| format!("{}. {}", need.brief(), need.summary)).collect())?;
+    section("Needs", status.needs.iter().map(|need| format!("{}. {}", brief(need), need.summary)).collect())?;
     section("Discarded or missed", state.losses.iter().map(|(reason, count)| format!("{reason}: {count}")).collect())?;
     output::blank()?;
     let (fitness, reason) = status.fitness();

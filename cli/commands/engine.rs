@@ -2,7 +2,7 @@
 
 use std::{ffi::OsString, path::PathBuf, process::ExitCode};
 
-use faultline_aggregator::engine::{self, Engine, EngineConfig};
+use faultline_aggregator::embedded::{self, Embedded, EngineConfig};
 
 use crate::{daemon, output};
 
@@ -40,13 +40,13 @@ enum Task {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     match args.task {
-        Task::Host { program, arguments } => engine::host::run(&program, arguments)?,
-        Task::Fetch => output::line(logged(engine::fetch())?.display())?,
+        Task::Host { program, arguments } => embedded::host::run(&program, arguments)?,
+        Task::Fetch => output::line(logged(embedded::fetch())?.display())?,
         Task::Run { data_dir, port, engine } => logged(async {
             let shutdown = daemon::shutdown_token()?;
             let config = EngineConfig { path: engine, port: port.unwrap_or_default(), ..Default::default() };
             let folder = data_dir.join("clickhouse");
-            if let Some(engine) = shutdown.run_until_cancelled(Engine::start(&folder, &config)).await.transpose()? {
+            if let Some(engine) = shutdown.run_until_cancelled(Embedded::start(&folder, &config)).await.transpose()? {
                 tracing::info!("ClickHouse is up; its address and passwords are in {}", folder.display());
                 shutdown.cancelled().await;
                 engine.stop().await;

@@ -2,10 +2,8 @@
 
 use std::{path::PathBuf, process::ExitCode};
 
-use faultline_agent::{
-    Config,
-    node::{Helper, HelperSettings},
-};
+use faultline_agent::Config;
+use faultline_helper::{Helper, Settings};
 
 use crate::{config, daemon};
 
@@ -47,10 +45,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     host.pod_log_dir = args.pod_log_dir.unwrap_or(host.pod_log_dir);
     host.docker_container_dir = args.docker_container_dir.unwrap_or(host.docker_container_dir);
     let watch = if args.watch.is_empty() { watch } else { args.watch };
-    let settings = HelperSettings { host, allow_user: args.allow_user, watch };
+    host.validate()?;
+    let settings = Settings { folders: host.folders(), socket: host.helper_socket, allow_user: args.allow_user, watch };
     let helper = Helper::bind(&settings)?;
     daemon::announce_ready(|| 0);
-    tracing::info!("listening at {}", settings.host.helper_socket.display());
+    tracing::info!("listening at {}", settings.socket.display());
     helper.serve();
     Ok(ExitCode::SUCCESS)
 }

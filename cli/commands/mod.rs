@@ -1,6 +1,7 @@
 //! A file per command, which parses, wires and prints.
 
-mod agent;
+mod acknowledge;
+pub mod agent;
 mod alerts;
 mod backtest;
 mod check;
@@ -16,6 +17,9 @@ mod faults;
 mod helper;
 mod import;
 mod job;
+mod job_ended;
+mod jobs;
+mod kube;
 mod maintenance;
 mod man;
 mod mute;
@@ -26,7 +30,7 @@ mod retire;
 mod rules;
 mod run;
 mod scan;
-mod serve;
+pub mod serve;
 mod test_alert;
 mod up;
 
@@ -40,34 +44,43 @@ pub enum Command {
     Serve(serve::Args),
     /// Run the node daemon
     Agent(agent::Args),
+    /// Run the Kubernetes controller
+    Kube(kube::Args),
     /// Explain saved logs, with no server
     Scan(scan::Args),
     /// Run a job, pass its output and exit status through, and report its faults
     Run(run::Args),
     /// List faults, or follow them live
     Faults(faults::Args),
-    /// Say whether the code, the driver or the hardware ended a job
+    /// Say how a job ended, and why
     Job(job::Args),
+    /// List jobs with their outcomes and blames
+    Jobs(jobs::Args),
     /// Show the fleet's health
     Nodes(nodes::Args),
     /// Compare driver versions
     Drivers(drivers::Args),
     /// List alerts
     Alerts(alerts::Args),
-    /// Summarise a period's interruptions
+    /// Summarise a period's interruptions, lost GPU-hours and crash loops
     Report(report::Args),
     /// Print history as JSON Lines
     Export(export::Args),
-    /// Store history from JSON Lines
+    /// Store history from JSON Lines, or from Slurm's sacct
     Import(import::Args),
+    /// Report how a job ended, from a table of sacct's form on standard input
+    JobEnded(job_ended::Args),
     /// Put history through the alert rules, with no server
     Backtest(backtest::Args),
     /// Take nodes out of service for a while
     Maintenance(maintenance::Args),
     /// Remove nodes from the fleet
     Retire(retire::Args),
-    /// Declare a GPU healthy
+    /// Declare a GPU or another part healthy
     Clear(clear::Args),
+    /// Tell others that you have an alert in hand
+    #[command(visible_alias = "ack")]
+    Acknowledge(acknowledge::Args),
     /// Hold back alerts' messages by label
     Mute(mute::Args),
     /// Show what was sent to which receiver
@@ -101,20 +114,24 @@ impl Command {
             Self::Up(args) => up::run(args),
             Self::Serve(args) => serve::run(args),
             Self::Agent(args) => agent::run(args),
+            Self::Kube(args) => kube::run(args),
             Self::Scan(args) => scan::run(args),
             Self::Run(args) => run::run(args),
             Self::Faults(args) => faults::run(args),
             Self::Job(args) => job::run(args),
+            Self::Jobs(args) => jobs::run(args),
             Self::Nodes(args) => nodes::run(args),
             Self::Drivers(args) => drivers::run(args),
             Self::Alerts(args) => alerts::run(args),
             Self::Report(args) => report::run(args),
             Self::Export(args) => export::run(args),
             Self::Import(args) => import::run(args),
+            Self::JobEnded(args) => job_ended::run(args),
             Self::Backtest(args) => backtest::run(args),
             Self::Maintenance(args) => maintenance::run(args),
             Self::Retire(args) => retire::run(args),
             Self::Clear(args) => clear::run(args),
+            Self::Acknowledge(args) => acknowledge::run(args),
             Self::Mute(args) => mute::run(args),
             Self::Deliveries(args) => deliveries::run(args),
             Self::TestAlert(args) => test_alert::run(args),

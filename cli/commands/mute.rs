@@ -71,11 +71,20 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn print(mutes: &[Mute], format: Format) -> std::io::Result<()> {
-    let columns = [Column::new("id"), Column::new("labels"), Column::new("ends"), Column::new("reason").wrap()];
+    let columns = [
+        Column::new("id"),
+        Column::new("labels"),
+        Column::new("ends"),
+        Column::new("by"),
+        Column::new("reason").wrap(),
+    ];
     let mut listing = Listing::new(format, columns)?;
     for mute in mutes {
         let labels = output::pairs(&mute.labels);
-        listing.push(mute, [(&mute.id).into(), labels.into(), Cell::time(mute.ends_at), (&mute.reason).into()])?;
+        listing.push(
+            mute,
+            [(&mute.id).into(), labels.into(), Cell::time(mute.ends_at), (&mute.by).into(), (&mute.reason).into()],
+        )?;
     }
     listing.finish("No mutes are in force.")
 }

@@ -2,9 +2,9 @@
 
 use std::{ffi::OsString, io::ErrorKind, path::PathBuf, process::ExitCode};
 
-use faultline_agent::node::{self, Finished, Run};
 use faultline_detect::Rules;
 use faultline_proto::text::counted;
+use faultline_run::{Finished, Run};
 
 use super::check::LocalAgent;
 use crate::output;
@@ -42,7 +42,7 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut words = args.command.into_iter();
     let Some(program) = words.next().filter(|_| !args.witness) else {
-        return Ok(node::be_witness().map(|()| ExitCode::SUCCESS)?);
+        return Ok(faultline_run::be_witness().map(|()| ExitCode::SUCCESS)?);
     };
     let rules = (!args.rules.is_empty()).then(|| Rules::load(&args.rules)).transpose()?;
     let run = Run { program: program.clone(), arguments: words.collect(), state_dirs: args.agent.candidates(), rules };
@@ -58,7 +58,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
                 Some(error) => output::note(format!("faultline: some of the command's output was lost: {error}")),
                 None => {}
             }
-            Ok(node::end_like(finished.status))
+            Ok(faultline_run::end_like(finished.status))
         }
         Err(error) => {
             output::note(format!("faultline: cannot run {}: {error}", program.display()));

@@ -7,9 +7,12 @@ use tokio::signal::unix::Signal;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    config::{self, AccessArgs},
+    config::{self, AccessArgs, AtStart},
     daemon, output,
 };
+
+/// The settings that [`Aggregator::reload`] applies.
+pub const RELOADABLE: &[&str] = &["access", "receiver"];
 
 const EXAMPLES: &str = "Examples:
   faultline serve --webhook https://hooks.example.com/gpu
@@ -60,6 +63,9 @@ pub struct CommonArgs {
     /// Send alerts here, as well as to the file's receivers. Repeatable
     #[arg(long, env = "FAULTLINE_WEBHOOK", hide_env_values = true, value_name = "URL")]
     webhook: Vec<String>,
+    /// Test this label as a version too, as image and batch are. Repeatable
+    #[arg(long, env = "FAULTLINE_TEST_LABEL", value_name = "KEY", value_delimiter = ',')]
+    test_label: Vec<String>,
     /// The libchdb.so or `clickhouse` binary to run as the embedded ClickHouse
     #[arg(long, env = "FAULTLINE_ENGINE", value_name = "FILE")]
     engine: Option<PathBuf>,
@@ -80,6 +86,7 @@ impl CommonArgs {
         config.listen = self.listen.unwrap_or(config.listen);
         config.http = self.http.unwrap_or(config.http);
         config.receivers.extend(self.webhook.iter().map(|url| ReceiverConfig::webhook(url)));
+        config.test_labels.extend(self.test_label.iter().cloned());
         config.engine.path = self.engine.clone().or(config.engine.path.take());
         config.engine.download &= !self.no_download;
     }
@@ -107,6 +114,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         output::line("The configuration is valid.")?;
         return Ok(ExitCode::SUCCESS);
     }
+    let at_start = AtStart::read(args.config.as_deref(), RELOADABLE)?;
     run_daemon(async |shutdown| {
         let reloads = daemon::reload_requests()?;
         let start = Aggregator::start(&config, shutdown.clone());
@@ -114,7 +122,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             return Ok(());
         };
         daemon::announce_ready(aggregator.progress());
-        shutdown.run_until_cancelled(reload_on_request(&args, &aggregator, reloads)).await;
+        shutdown.run_until_cancelled(reload_on_request(&args, &at_start, &aggregator, reloads)).await;
         aggregator.stop().await
     })
 }
@@ -130,8 +138,8 @@ pub fn run_daemon(daemon: impl AsyncFnOnce(CancellationToken) -> anyhow::Result<
     outcome.map(|()| ExitCode::SUCCESS)
 }
 
-async fn reload_on_request(args: &Args, aggregator: &Aggregator, mut requests: Signal) {
+async fn reload_on_request(args: &Args, at_start: &AtStart<'_>, aggregator: &Aggregator, mut requests: Signal) {
     while requests.recv().await.is_some() {
-        daemon::reload(async { aggregator.reload(&args.load()?) }).await;
+        daemon::reload(at_start, async { aggregator.reload(&args.load()?) }).await;
     }
 }

@@ -1,13 +1,14 @@
 //! Configuration files.
 
 mod access;
+mod reload;
 
 use std::{fs::File, io::Read, path::Path};
 
 use anyhow::{Context, anyhow, ensure};
 use serde::de::DeserializeOwned;
 
-pub use self::access::AccessArgs;
+pub use self::{access::AccessArgs, reload::AtStart};
 
 const FILE_BYTES: usize = 1 << 20;
 

@@ -4,12 +4,14 @@ mod logging;
 
 use std::{thread, time::Duration};
 
+use faultline_proto::text::printable;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use sd_notify::NotifyState;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 pub use self::logging::init_logging;
+use crate::config::AtStart;
 
 /// A token that SIGTERM or SIGINT cancels.
 pub fn shutdown_token() -> std::io::Result<CancellationToken> {
@@ -33,12 +35,24 @@ pub fn reload_requests() -> std::io::Result<Signal> {
 }
 
 /// Runs a reload, which must change nothing if it fails, and tells the log and systemd how it went.
-pub async fn reload(work: impl Future<Output = anyhow::Result<()>>) {
+pub async fn reload(at_start: &AtStart<'_>, work: impl Future<Output = anyhow::Result<()>>) {
     if let Ok(now) = NotifyState::monotonic_usec_now() {
         notify(&[NotifyState::Reloading, now]);
     }
-    match work.await {
-        Ok(()) => {
+    let outcome = async {
+        let unapplied = at_start.changed()?;
+        work.await.map(|()| unapplied)
+    };
+    match outcome.await {
+        Ok(unapplied) if !unapplied.is_empty() => {
+            let names = unapplied.join(", ");
+            tracing::warn!("reloaded the configuration, but only a restart applies the change of {names}");
+            notify(&[
+                NotifyState::Ready,
+                NotifyState::Status(&format!("Only a restart applies {}", printable(&names))),
+            ]);
+        }
+        Ok(_) => {
             tracing::info!("reloaded the configuration");
             notify(&[NotifyState::Ready, NotifyState::Status("")]);
         }

@@ -3,13 +3,16 @@
 use std::time::Duration;
 
 use faultline_detect::{Detector, Entry, Rules, Written};
-use faultline_proto::{Action, Fault, Gpu, Job, JobPresence, NodeState, Source, SourceStatus, Time, Vendor};
+use faultline_proto::{Action, Ending, Fault, Gpu, Job, JobPresence, NodeState, Source, SourceStatus, Time, Vendor};
 
 pub const NODES_PER_RACK: usize = 16;
 pub const GPUS_PER_NODE: usize = 8;
 pub const OLD_NVIDIA_DRIVER: &str = "570.86.15";
 /// Made up, so that the demo blames no real release.
 pub const BAD_NVIDIA_DRIVER: &str = "599.10.01";
+const OLD_KERNEL: &str = "6.8.0-52-generic";
+/// Made up too.
+pub const BAD_KERNEL: &str = "6.8.0-999-generic";
 const OLD_AMD_DRIVER: &str = "6.10.5";
 pub const NEW_AMD_DRIVER: &str = "6.12.12";
 
@@ -46,6 +49,7 @@ const MODELS: [Model; 3] = [
 
 pub enum Change {
     Upgrade(&'static str),
+    Kernel(&'static str),
     Reboot,
     /// The GPU in this slot is exchanged for another.
     Fit(usize, Box<Gpu>),
@@ -59,6 +63,7 @@ pub struct Node {
     changes: Vec<(Time, Change)>,
     pub faults: Vec<Fault>,
     pub jobs: Vec<JobPresence>,
+    pub endings: Vec<Ending>,
     /// When its agent was last heard, if it has gone quiet.
     pub quiet_since: Option<Time>,
 }
@@ -91,7 +96,7 @@ impl Node {
             driver_version: model.driver.to_owned(),
             labels: [("rack".to_owned(), format!("r{:02}", index / NODES_PER_RACK + 1))].into(),
             boot_id: boot_id(start),
-            kernel_release: "6.8.0-52-generic".to_owned(),
+            kernel_release: OLD_KERNEL.to_owned(),
             agent_version: env!("CARGO_PKG_VERSION").to_owned(),
             simulated: true,
             gpus: gpus.collect(),
@@ -100,7 +105,14 @@ impl Node {
                 .into(),
             ..Default::default()
         };
-        Self { first, changes: Vec::new(), faults: Vec::new(), jobs: Vec::new(), quiet_since: None }
+        Self {
+            first,
+            changes: Vec::new(),
+            faults: Vec::new(),
+            jobs: Vec::new(),
+            endings: Vec::new(),
+            quiet_since: None,
+        }
     }
 
     pub fn name(&self) -> &str {
@@ -129,6 +141,9 @@ impl Node {
             match change {
                 Change::Upgrade(version) => {
                     (state.driver_version, state.boot_id) = ((*version).to_owned(), boot_id(*changed_at))
+                }
+                Change::Kernel(release) => {
+                    (state.kernel_release, state.boot_id) = ((*release).to_owned(), boot_id(*changed_at))
                 }
                 Change::Reboot => state.boot_id = boot_id(*changed_at),
                 Change::Fit(slot, gpu) => {
@@ -166,10 +181,16 @@ impl Node {
     /// Puts one node's share of a job's output through the detector.
     pub fn log_job(&mut self, rules: &Rules, time: Time, text: &str, job: &Job) {
         let path = format!("/home/{}/slurm-{}-{}.out", job.user, job.id, self.name());
-        let mut detector = Detector::new(&path, Source::Job);
+        let mut detector = Detector::new(&path, Source::Job).with_endings();
         detector.set_vendor(self.vendor());
         detector.feed(rules, 0, text.as_bytes(), Written::At(time));
         self.keep(detector.finish(rules), Some(job), &path);
+        for mut ending in detector.take_endings(None) {
+            for fault in ending.failures.iter_mut().filter_map(|failure| failure.fault.as_mut()) {
+                self.first.node.clone_into(&mut fault.node);
+            }
+            self.endings.push(Ending { job: Some(job.clone()), path: path.clone(), ..ending });
+        }
     }
 
     /// Adds what an agent knows and a log does not say.

@@ -18,6 +18,7 @@ pub enum Bug {
     OutOfMemory,
     BadIndex,
     BadPointer,
+    MissingKey,
 }
 
 impl Trouble {
@@ -71,6 +72,7 @@ impl Bug {
                 ("embed", "hidden = self.tokens(ids)"),
                 &format!("RuntimeError: {api} error: device-side assert triggered"),
             ),
+            Self::MissingKey => traceback(name, rank, ("collate", "labels = batch['labels']"), "KeyError: 'labels'"),
             Self::BadPointer => traceback(
                 name,
                 rank,
@@ -93,6 +95,20 @@ impl Bug {
 pub fn launch_failure(vendor: Vendor, name: &str, rank: u32) -> String {
     let error = format!("RuntimeError: {} error: unspecified launch failure", api(vendor));
     traceback(name, rank, ("step", "loss.backward()"), &error)
+}
+
+/// What the kernel says when an InfiniBand adapter's firmware stops.
+pub const ADAPTER_FAILURE: &str = "mlx5_core 0000:9e:00.0: poll_health:803:(pid 0): device's health compromised - reached miss count\n\
+    mlx5_core 0000:9e:00.0: print_health_info:431:(pid 0): synd 0x8: unrecoverable hardware error\n";
+
+/// What the rank behind that adapter sees.
+pub fn failed_send(name: &str, rank: u32) -> String {
+    let error = "torch.distributed.DistBackendError: NCCL error: remote process exited or there was a network error";
+    format!(
+        "[rank{rank}]: NCCL WARN NET/IB: Got completion from peer 192.0.2.8<40000> with status=IBV_WC_RETRY_EXC_ERR(12) \
+         opcode=IBV_WC_SEND(0) vendor_err=129 hca mlx5_3\n{}",
+        traceback(name, rank, ("step", "loss.backward()"), error)
+    )
 }
 
 /// What every other rank sees, ten minutes later.

@@ -44,7 +44,7 @@ impl Demo {
         let streams = story.nodes.iter_mut().map(async |node| {
             let mut stream = Stream::open(server).await?;
             let samples = readings::past(node, now);
-            let (faults, jobs) = (node.faults.clone(), node.jobs.clone());
+            let (faults, jobs, endings) = (node.faults.clone(), node.jobs.clone(), node.endings.clone());
             let states = node.states_until(now);
             stream
                 .send(ReportRequest {
@@ -53,6 +53,7 @@ impl Demo {
                     states,
                     samples,
                     jobs,
+                    endings,
                     ..Default::default()
                 })
                 .await?;
@@ -81,6 +82,7 @@ impl Demo {
                 batch.samples = readings::at(node, now);
                 if crashed == Some(index) {
                     (batch.faults, batch.jobs) = (std::mem::take(&mut node.faults), std::mem::take(&mut node.jobs));
+                    batch.endings = std::mem::take(&mut node.endings);
                 }
                 stream.send(batch)
             });

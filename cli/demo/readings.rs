@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use faultline_model::Trusted;
 use faultline_proto::{GpuSample, Kind, Time};
 
 use super::fleet::Node;
@@ -15,7 +16,7 @@ const IDLE_AFTER_CRASH: Duration = Duration::from_secs(40 * 60);
 pub fn past(node: &Node, now: Time) -> Vec<GpuSample> {
     let hourly = (0..24).map(|hours| now - hours * 60 * MINUTE);
     let faults =
-        node.faults.iter().filter(|fault| fault.source().is_trusted() && now.since(fault.at()) < DETAILED_PAST);
+        node.faults.iter().filter(|fault| fault.trust().may_condemn() && now.since(fault.at()) < DETAILED_PAST);
     let detailed = faults.flat_map(|fault| (0..40).map(|step| fault.at() - 61 * MINUTE + step * 3 * MINUTE));
     let end = node.quiet_since.unwrap_or(now);
     hourly.chain(detailed).filter(|time| *time <= end).flat_map(|time| at(node, time)).collect()

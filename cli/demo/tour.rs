@@ -33,6 +33,9 @@ impl Demo {
         let commands = [
             (format!("job {}", self.story.hardware_job), "code, driver or hardware?"),
             (format!("job {}", self.story.buggy_job), "and this one?"),
+            (format!("job {}", self.story.fabric_job), "no GPU failed here"),
+            ("jobs".to_owned(), "the last day's, with each outcome"),
+            ("drivers --by kernel".to_owned(), "kernels are tested too"),
             (format!("drivers --compare {OLD_NVIDIA_DRIVER} {BAD_NVIDIA_DRIVER}"), "may the rollout go on?"),
             ("alerts".to_owned(), others.as_str()),
             ("faults --follow".to_owned(), "as they happen"),

@@ -1,6 +1,6 @@
 //! JSON Lines and CSV.
 
-use std::{fmt::Write, io};
+use std::io::{self, Write};
 
 use faultline_proto::text::printable;
 use serde::Serialize;
@@ -9,24 +9,26 @@ const FORMULA_STARTS: [char; 8] = ['=', '+', '-', '@', '＝', '＋', '－', '＠
 
 /// Prints one JSON object on one line.
 pub fn json(record: &impl Serialize) -> io::Result<()> {
-    super::bytes(json_line(record)?.as_bytes())
+    let mut line = Vec::new();
+    json_line(record, &mut line)?;
+    super::bytes(&line)
 }
 
 /// Also escapes the controls that JSON allows and terminals obey.
-pub(super) fn json_line(record: &impl Serialize) -> io::Result<String> {
-    let json = serde_json::to_string(record)?;
-    if printable(&json).len() == json.len() {
-        return Ok(json + "\n");
-    }
-    let mut line = String::with_capacity(json.len());
-    for character in json.chars() {
-        if printable(character.encode_utf8(&mut [0; 4])).starts_with(character) {
-            line.push(character);
-        } else {
-            write!(line, "\\u{:04x}", u32::from(character)).map_err(io::Error::other)?;
+pub fn json_line(record: &impl Serialize, into: &mut Vec<u8>) -> io::Result<()> {
+    let start = into.len();
+    serde_json::to_writer(&mut *into, record)?;
+    if into[start..].iter().copied().fold(0, u8::max) > b'~' {
+        for character in String::from_utf8_lossy(&into.split_off(start)).chars() {
+            if printable(character.encode_utf8(&mut [0; 4])).starts_with(character) {
+                write!(into, "{character}")?;
+            } else {
+                write!(into, "\\u{:04x}", u32::from(character))?;
+            }
         }
     }
-    Ok(line + "\n")
+    into.push(b'\n');
+    Ok(())
 }
 
 pub(super) fn csv_line<'a>(fields: impl Iterator<Item = &'a str>, into: &mut Vec<u8>) -> io::Result<()> {
@@ -61,7 +63,9 @@ mod tests {
     #[test]
     fn json_holds_no_terminal_control_and_reads_back_equal() {
         let text = "é\u{9b}2J\u{7f}\u{202e}\x1b\\";
-        let line = json_line(&text).unwrap();
+        let mut line = Vec::new();
+        json_line(&text, &mut line).unwrap();
+        let line = String::from_utf8(line).unwrap();
         assert_eq!(line, "\"é\\u009b2J\\u007f\\u202e\\u001b\\\\\"\n");
         assert_eq!(serde_json::from_str::<String>(&line).unwrap(), text);
     }

@@ -18,6 +18,7 @@ pub fn fault_details(fault: &Fault) -> io::Result<()> {
         ("Time", when(fault).into()),
         ("Node", Cell::from(&fault.node)),
         ("GPU", joined([&fault.pci, &fault.gpu_model, &fault.gpu_uuid]).into()),
+        ("Component", Cell::from(&fault.component)),
         ("Driver", Cell::from(&fault.driver_version)),
         ("Code", Cell::from(&fault.code)),
         ("Xid", Cell::maybe(fault.xid)),

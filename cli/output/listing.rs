@@ -34,7 +34,7 @@ impl Listing {
     pub fn push(&mut self, record: &impl Serialize, cells: impl Into<Vec<Cell>>) -> io::Result<()> {
         match self.format {
             Format::Text => self.table.push(cells),
-            Format::Json => self.data.extend(data::json_line(record)?.bytes()),
+            Format::Json => data::json_line(record, &mut self.data)?,
             Format::Csv => data::csv_line(cells.into().iter().map(Cell::exact), &mut self.data)?,
         }
         self.records += 1;

@@ -16,7 +16,7 @@ use std::io::{self, Write};
 
 pub use alert::alert_details;
 pub use cell::{Cell, Tone};
-pub use data::json;
+pub use data::{json, json_line};
 pub use fault::{fault_details, joined};
 pub use listing::Listing;
 pub use prose::{blank, bullets, facts, heading, line, note, pairs, paragraph, quote};

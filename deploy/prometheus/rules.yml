@@ -16,6 +16,12 @@ groups:
         annotations:
           summary: The aggregator cannot reach ClickHouse. Its log says why.
 
+      - alert: FaultlineStoreDamaged
+        expr: faultline_store_trouble{problem="damaged"} == 1
+        labels: { severity: critical }
+        annotations:
+          summary: Part of the store cannot be read. The alert StoreDamaged, and the aggregator's log, say which.
+
       - alert: FaultlineWritesFailing
         expr: increase(faultline_ingest_write_errors_total[5m]) > 0 and faultline_store_up == 1
         for: 10m

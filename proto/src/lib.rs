@@ -4,10 +4,12 @@
 //! an enumeration is its lower-case name, and a time is RFC 3339.
 
 pub mod client;
+mod codec;
 mod filter;
 mod history;
 pub mod limits;
 mod names;
+pub mod parse;
 pub mod text;
 mod time;
 mod vocabulary;

@@ -6,6 +6,9 @@ use std::time::Duration;
 pub const MESSAGE_BYTES: usize = 4 << 20;
 /// One gRPC message from the aggregator.
 pub const RESPONSE_BYTES: usize = 128 << 20;
+/// A message of an import or an export is closed at this size. With its last event it still fits the 1 MiB that nginx
+/// allows by default.
+pub const HISTORY_MESSAGE_BYTES: usize = 768 << 10;
 /// One encoded fault, node state, sample or job presence.
 pub const RECORD_BYTES: usize = 128 << 10;
 /// Records of all sorts in one batch.

@@ -14,9 +14,9 @@ pub struct UnknownName {
 }
 
 impl UnknownName {
-    fn new(noun: &'static str, given: &str, names: &[&str]) -> Self {
+    pub fn new(noun: &'static str, given: &str, names: &[&str]) -> Self {
         let given: String = given.chars().take(64).collect();
-        let likeness = |name: &str| strsim::jaro_winkler(&given.to_lowercase(), name);
+        let likeness = |name: &str| strsim::jaro_winkler(&given.to_lowercase(), &name.to_lowercase());
         let nearest = names.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
         let hint = match nearest.filter(|name| likeness(name) > 0.8) {
             Some(name) => format!("did you mean {name}?"),

@@ -27,21 +27,18 @@ pub fn clip(text: &str, bytes: usize) -> &str {
     &text[..text.floor_char_boundary(bytes)]
 }
 
+/// The same for people to read, who are shown that it was cut.
+pub fn shortened(text: &str, bytes: usize) -> Cow<'_, str> {
+    const MARK: &str = "…";
+    if text.len() <= bytes { text.into() } else { [clip(text, bytes.saturating_sub(MARK.len())), MARK].concat().into() }
+}
+
 /// A count with its noun, as in "1 node" and "3 nodes".
 pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
     match count.try_into().unwrap_or_default() {
         1 => format!("1 {noun}"),
         count => format!("{count} {noun}s"),
     }
-}
-
-/// Takes an address as nvidia-smi, lspci or an Xid line prints it.
-pub fn full_pci(address: &str) -> String {
-    let address = address.to_ascii_lowercase();
-    let (place, function) = address.split_once('.').unwrap_or((&address, "0"));
-    let mut parts = place.rsplit(':');
-    let (device, bus, domain) = (parts.next(), parts.next(), parts.next().unwrap_or_default().trim_start_matches('0'));
-    format!("{domain:0>4}:{}:{}.{function}", bus.unwrap_or_default(), device.unwrap_or_default())
 }
 
 #[cfg(test)]
@@ -57,13 +54,6 @@ mod tests {
     fn clipping_keeps_characters_whole() {
         assert_eq!(clip("aé", 2), "a");
         assert_eq!(clip("aé", 9), "aé");
-    }
-
-    #[test]
-    fn a_pci_address_is_taken_as_each_tool_prints_it() {
-        for address in ["0000:3b:00.0", "00000000:3B:00.0", "3b:00.0", "0000:3b:00", "PCI:0000:3b:00"] {
-            assert_eq!(full_pci(address), "0000:3b:00.0");
-        }
-        assert_eq!(full_pci("000a:01:00.1"), "000a:01:00.1");
+        assert_eq!([5, 6].map(|bytes| shortened("aéiou", bytes)), ["a…", "aéiou"]);
     }
 }

@@ -1,32 +1,9 @@
 //! What the API's words mean to both sides.
 
-use crate::{Action, Fault, Job, Kind, NodeState, Source, SourceState, SourceStatus, Time};
-
-impl Kind {
-    /// Whether this kind is usually the job's doing, and not the node's.
-    pub fn is_usually_the_jobs(self) -> bool {
-        matches!(
-            self,
-            Self::IllegalAddress
-                | Self::IllegalInstruction
-                | Self::DeviceAssert
-                | Self::LaunchFailure
-                | Self::OutOfMemory
-                | Self::NoBinaryForGpu
-                | Self::LibraryError
-                | Self::RuntimeCrash
-                | Self::CollectiveTimeout
-                | Self::CollectiveError
-        )
-    }
-}
-
-impl Source {
-    /// Whether this source can condemn hardware. A job or a service can print anything.
-    pub fn is_trusted(self) -> bool {
-        matches!(self, Self::Kernel | Self::Device)
-    }
-}
+use crate::{
+    Action, Fault, GpuHealth, Job, NeedList, Node, NodeState, NodeStatus, Settlement, Severity, SourceState,
+    SourceStatus, Time,
+};
 
 impl Action {
     /// Whether the node is unfit for jobs until this is done.
@@ -46,16 +23,45 @@ impl Fault {
         self.last_time.unwrap_or(self.at())
     }
 
-    /// Of two snapshots with one id, the greater wins: the higher revision, then the reader that knew the
-    /// node's driver, then the earlier time. So the order in which readers of a shared log report does not matter.
-    pub fn precedence(&self) -> u128 {
-        let earliness = (i64::MAX - self.at().micros().max(0)).unsigned_abs();
-        u128::from(self.revision) << 64 | u128::from(!self.driver_version.is_empty()) << 63 | u128::from(earliness)
-    }
-
     /// The job's id, or an empty string.
     pub fn job_id(&self) -> &str {
         self.job.as_ref().map_or("", |job: &Job| &job.id)
+    }
+}
+
+impl NeedList {
+    pub fn times_mut(&mut self) -> impl Iterator<Item = &mut Option<Time>> {
+        let of_needs = self.open.iter_mut().flat_map(|need| [&mut need.since, &mut need.last_time]);
+        of_needs.chain(self.settled.iter_mut().map(|settlement| &mut settlement.time))
+    }
+}
+
+impl Settlement {
+    /// Whether it ends one sort of need and no other.
+    pub fn is_exact(&self) -> bool {
+        self.severity() != Severity::Unspecified
+    }
+}
+
+impl Node {
+    /// A node shows one status, but it can need action, be silent or be blind under another.
+    pub fn has_status(&self, status: NodeStatus) -> bool {
+        let is_in_service = !matches!(self.status(), NodeStatus::Maintenance | NodeStatus::Retired);
+        let has_failed_source = || self.state.iter().any(|state| state.failed_sources().next().is_some());
+        self.status() == status
+            || match status {
+                NodeStatus::NeedsAction => !self.needs.is_empty(),
+                NodeStatus::Silent => self.silent,
+                NodeStatus::Blind => is_in_service && !self.silent && has_failed_source(),
+                _ => false,
+            }
+    }
+}
+
+impl GpuHealth {
+    /// The component or the PCI address. Empty if the need is the whole node's.
+    pub fn part(&self) -> &str {
+        if self.component.is_empty() { &self.pci } else { &self.component }
     }
 }
 

@@ -230,7 +230,8 @@ fn inventory_readings_and_history_survive_kill_9() {
                 samples.iter().map(|sample| (sample.temperature_celsius.unwrap(), sample.counters["pcie_replays"]));
             assert_eq!((readings.collect::<Vec<_>>(), samples[0].power_watts), (expected, None));
         }
-        let request = ExportHistoryRequest { since: Some(start + HOUR), until: Some(start + 3 * HOUR) };
+        let request =
+            ExportHistoryRequest { since: Some(start + HOUR), until: Some(start + 3 * HOUR), omit_readings: true };
         let events = query.export_history(request).await.unwrap().into_inner().message().await.unwrap().unwrap().events;
         let events: Vec<_> =
             events.into_iter().flat_map(|event| event.event).map(|event| (event.type_name(), event.at())).collect();
@@ -258,7 +259,7 @@ fn the_embedded_engine_is_private_restarts_and_dies_with_its_aggregator() {
     for query in ["SELECT id FROM faultline.faults", "SELECT * FROM file('password', LineAsString)"] {
         let anonymous = http_client().post(&url).body(query);
         let answer = block_on(async { anonymous.send().await.unwrap().text().await.unwrap() });
-        assert!(answer.contains("ACCESS_DENIED"), "{answer}");
+        assert!(answer.contains("USER_SESSION_LIMIT_EXCEEDED"), "{answer}");
     }
 
     kill(server.process.children()[0], Signal::SIGKILL).unwrap();

@@ -58,7 +58,7 @@ fn backtest_finds_the_bad_driver_with_no_server_and_names_a_bad_line() {
     let [page] = pages.as_slice() else { panic!("{pages:#?}") };
     assert_eq!((&page["status"], &page["severity"]), (&json!("firing"), &json!("critical")));
     assert_eq!(page["labels"], json!({"driver_version": NEW_DRIVER, "kind": "firmware_error", "vendor": "nvidia"}));
-    assert!(stdout(faultline().args(["backtest", &path])).contains(&format!("Stop rolling out {NEW_DRIVER}")));
+    assert!(stdout(faultline().args(["backtest", &path])).contains(&format!("Stop rolling out driver {NEW_DRIVER}")));
     assert!(stdout(faultline().args(["backtest", "--drivers", &path])).contains("worse"));
 
     let lines = fs::read_to_string(&path).unwrap().lines().count();
@@ -76,7 +76,11 @@ fn importing_twice_changes_nothing_and_old_history_sends_no_webhook() {
     let events = bad_canary(30 * DAY);
     let path = write(folder.path(), "history.jsonl", &events);
     assert_eq!(server.json(&["import", &path])[0]["events"], events.len());
-    let (exported, alerts) = (stdout(&mut server.command(&["export"])), server.json(&["alerts"]));
+    let export = || {
+        let all = stdout(&mut server.command(&["export"]));
+        all.split_inclusive('\n').filter(|line| !line.starts_with(r#"{"type":"import""#)).collect::<String>()
+    };
+    let (exported, alerts) = (export(), server.json(&["alerts"]));
     assert_eq!(exported.lines().count(), events.len());
     assert!(alerts.iter().any(|alert| alert["name"] == "DriverRegression" && alert["status"] == "resolved"));
 
@@ -84,7 +88,7 @@ fn importing_twice_changes_nothing_and_old_history_sends_no_webhook() {
     fs::write(&export_path, &exported).unwrap();
     for again in [path.as_str(), export_path.to_str().unwrap()] {
         server.json(&["import", again]);
-        assert!(stdout(&mut server.command(&["export"])) == exported);
+        assert!(export() == exported);
         assert_eq!(server.json(&["alerts"]), alerts);
     }
 

@@ -76,7 +76,7 @@ fn an_agent_waits_for_an_aggregator_that_is_down() {
 }
 
 #[test]
-fn the_demo_finds_its_bad_driver_and_blames_no_other() {
+fn the_demo_shows_every_outcome_and_blames_only_its_bad_driver_and_kernel() {
     let folder = TempDir::new().unwrap();
     let mut up = faultline();
     up.args(["up", "--demo", "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0", "--engine", Server::engine()]);
@@ -93,14 +93,21 @@ fn the_demo_finds_its_bad_driver_and_blames_no_other() {
         lines.map(|words| json_lines(&stdout(faultline().args(words).arg("--json")))).collect()
     };
     let blames: Vec<_> = suggested("job").iter().map(|verdict| verdict[0]["blame"].clone()).collect();
-    assert_eq!(blames, ["hardware", "application"]);
-    let alerts = suggested("alerts").remove(0);
-    let blamed = alerts
-        .iter()
-        .filter(|alert| alert["name"].as_str().unwrap().starts_with("Driver"))
-        .map(|alert| &alert["labels"]);
-    let blamed: Vec<_> = blamed.map(|labels| (labels["driver_version"].as_str(), labels["kind"].as_str())).collect();
-    assert_eq!(blamed, [(Some("599.10.01"), Some("firmware_error"))]);
+    assert_eq!(blames, ["hardware", "application", "hardware"]);
+    let jobs = suggested("jobs").remove(0);
+    for outcome in faultline_proto::Outcome::ALL {
+        assert!(jobs.iter().any(|job| job["outcome"] == outcome.name()), "no job is {outcome}");
+    }
+    let mut alerts = suggested("alerts").remove(0);
+    alerts.retain(|alert| alert["status"] == "firing");
+    let with = |key| {
+        let labelled = alerts.iter().filter(|alert| alert["labels"][key].is_string() && alert["name"] != "FaultBurst");
+        Vec::from_iter(labelled.map(|alert| format!("{} {}", alert["name"], alert["labels"][key]).replace('"', "")))
+    };
+    assert_eq!(with("driver_version"), ["DriverRegression 599.10.01"], "{alerts:#?}");
+    assert_eq!(with("value"), ["VersionRegression 6.8.0-999-generic"]);
+    assert_eq!(with("component"), ["GpuNeedsAction 0000:9e:00.0"]);
+    assert!(alerts.iter().any(|alert| alert["name"] == "RepeatOffender"));
     assert!(up.terminate().success());
 }
 

@@ -143,19 +143,23 @@ fn stored_history_gives_verdicts_on_the_driver_and_on_a_gpu_left_broken() {
     let state = |number, time| NodeState {
         time: Some(time),
         boot_id: "first".into(),
+        labels: [("rack".into(), format!("r{}", number % 4))].into(),
         ..node_state(&format!("n{number}"), version(number))
     };
     server.import((0..40).map(|number| Event::Node(state(number, now - 48 * HOUR))));
-    let crashes = |first_id: u32, fingerprint: &'static str, nodes: [u32; 4]| {
-        (first_id..).zip(nodes).map(move |(id, number)| {
-            job_crash(&id.to_string(), &format!("n{number}"), fingerprint, version(number), now - HOUR)
-        })
+    let crash = |(id, number): (u32, u32)| {
+        let time = now - 3 * HOUR * (id % 10 + 1);
+        Event::Fault(job_crash(&id.to_string(), &format!("n{number}"), "f", version(number), time))
     };
-    server.import(
-        crashes(10, "new-only", [0, 1, 2, 3]).chain(crashes(20, "anywhere", [0, 11, 12, 13])).map(Event::Fault),
-    );
+    server.import((10..).zip([0, 1, 2, 3]).map(crash));
+    server.import([]);
+    assert!(server.json(&["alerts"]).iter().any(|alert| alert["name"] == "DriverRegression"));
     let brief = stdout(&mut server.command(&["job", "10", "--brief"]));
-    assert!(brief.starts_with("driver (high confidence), fix_environment: ") && brief.contains("580.65.06"), "{brief}");
+    assert!(
+        brief.starts_with("driver (medium confidence), fix_environment: ") && brief.contains("580.65.06"),
+        "{brief}"
+    );
+    server.import([crash((20, 11))]);
     assert_eq!(verdict(&server, "20")["blame"], "application");
 
     let lost = Fault {

@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
-use faultline_proto::{Fault, NodeState, Source, Time, Vendor};
+use faultline_model::revision;
+use faultline_proto::{Ending, Fault, NodeState, Source, Time, Vendor};
 use memchr::{memchr, memchr_iter, memchr2, memrchr2};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::{
+    ending::{self, Text},
     fold::Written,
     line::{self, Calendar, ESCAPE, Header},
     mask,
@@ -18,7 +20,7 @@ use crate::{
 const LINE_BYTES: usize = 16 << 10;
 const OVERLAP_BYTES: usize = 512;
 /// How long a line may stay unfinished before it is reported as it stands.
-const PATIENCE: Duration = Duration::from_millis(200);
+const UNFINISHED_WAIT: Duration = Duration::from_millis(200);
 const STATE_VERSION: u32 = 1;
 
 /// One journal entry.
@@ -57,6 +59,8 @@ pub struct Detector {
     #[serde(serialize_with = "masked")]
     pieces: Vec<u8>,
     pieces_start: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    ending: Option<Box<ending::Reader>>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -102,7 +106,42 @@ impl Detector {
             waiting: Waiting::Unchecked,
             pieces: Vec::new(),
             pieces_start: 0,
+            ending: None,
         }
+    }
+
+    /// Has it read how its job ends, too.
+    pub fn with_endings(mut self) -> Self {
+        (self.ending, self.stream.sighted) = (Some(Box::default()), Some(Vec::new()));
+        self
+    }
+
+    /// The endings that have changed and are due. With no time, all that have changed, as when the job is over.
+    pub fn take_endings(&mut self, now: Option<Time>) -> Vec<Ending> {
+        let taken = self.ending.as_mut().map(|reader| reader.take(now, self.stream.calendar.as_ref()));
+        let named = |(start, ending)| Ending { id: self.stream.id(start) + "-end", ..ending };
+        taken.into_iter().flatten().map(named).collect()
+    }
+
+    /// Whether [`Self::take_endings`] has one to give within seconds, and whether at all, until more is fed.
+    pub fn ending_is_due(&self) -> (bool, bool) {
+        self.ending.as_ref().map_or((false, false), |reader| (reader.is_pressing(), reader.has_news()))
+    }
+
+    /// The job's processes have gone, so its ending is due, and what is written much later is its next attempt's.
+    pub fn job_has_left(&mut self, time: Time) {
+        self.ending.iter_mut().for_each(|reader| reader.close(time));
+    }
+
+    /// Takes text whose faults have been read, and how many lines came before it.
+    fn read_ending(&mut self, bytes: &[u8], offset: u64, lines: u64) {
+        let (Some(reader), Some(sighted)) = (&mut self.ending, &mut self.stream.sighted) else { return };
+        let written = self.written.map(|written| match written {
+            Written::At(time) => (time, false),
+            Written::Before(time) => (time, true),
+        });
+        let (lines, calendar) = (self.began_at_start.then_some(lines), self.stream.calendar.as_ref());
+        reader.read(Text { bytes, offset, lines, written, calendar, sighted: &std::mem::take(sighted) });
     }
 
     /// The vendor of the node's GPUs, which settles whose "CUDA" and "NCCL" a job means. An unknown one is ignored.
@@ -128,15 +167,23 @@ impl Detector {
     /// Absorbs a journal entry.
     pub fn entry(&mut self, rules: &Rules, entry: Entry<'_>) {
         let Entry { cursor, time, message, pid } = entry;
-        let header = Header { pid, speaker: pid.map_or(0, u64::from), ..Header::default() };
+        let header = Header { pid, writer: pid.map_or(0, u64::from), ..Header::default() };
         let lines = message.split(|byte| matches!(byte, b'\n' | b'\r'));
         for (index, line) in (0..).zip(lines.flat_map(|line| line.chunks(LINE_BYTES))) {
-            if self.stream.is_awake() || wakes(rules, line) {
+            if self.stream.reads_every_line() || is_candidate(rules, line) {
                 let start = xxhash_rust::xxh3::xxh3_64_with_seed(cursor.as_bytes(), index);
                 let written = Some(Written::At(time));
                 let position =
                     Position { start, line: self.lines, line_is_known: false, written, time_is_shared: true };
                 self.stream.read_line(rules, line, header, position);
+            }
+            if self.ending.is_some() {
+                // Entries have no offsets. The first one's time stands in, so that a stream begun anew has a new ending.
+                let offset = if self.end == 0 { time.micros().unsigned_abs() / 1000 } else { self.end };
+                self.stream.sighted.iter_mut().flatten().for_each(|sighted| sighted.start.0 = offset);
+                (self.end, self.written, self.began_at_start) =
+                    (offset + line.len() as u64 + 1, Some(Written::At(time)), false);
+                self.read_ending(line, offset, 0);
             }
         }
         self.lines += 1;
@@ -147,8 +194,8 @@ impl Detector {
     pub fn poll(&mut self, rules: &Rules, now: Time) -> Vec<Fault> {
         let mut faults = self.stream.folds.take_changed(now);
         self.waiting = match self.waiting {
-            Waiting::Unchecked if wakes(rules, &self.partial) => Waiting::Since(now),
-            Waiting::Since(since) if now.since(since) < PATIENCE => Waiting::Since(since),
+            Waiting::Unchecked if is_candidate(rules, &self.partial) => Waiting::Since(now),
+            Waiting::Since(since) if now.since(since) < UNFINISHED_WAIT => Waiting::Since(since),
             Waiting::Since(_) => {
                 faults.extend(self.preview(rules, now));
                 Waiting::Done
@@ -160,7 +207,7 @@ impl Detector {
 
     /// The faults as they would be if the unfinished line ended here, at a revision that the whole line outranks.
     fn preview(&self, rules: &Rules, now: Time) -> impl Iterator<Item = Fault> + use<> {
-        let mut ahead = self.clone();
+        let mut ahead = Self { ending: None, ..self.clone() };
         ahead.end_line(rules);
         // Only a fault that begins on this line is sure to be replaced, since its id will be the same. A message that
         // is cut short reads as `other`, and its whole might join an earlier fault.
@@ -168,7 +215,7 @@ impl Detector {
         let faults = ahead.stream.folds.take_changed(now).into_iter().filter(move |fault| fault.id.starts_with(&id));
         faults
             .filter(|fault| fault.kind() != faultline_proto::Kind::Other)
-            .map(|fault| Fault { revision: fault.revision - 1, ..fault })
+            .map(|fault| Fault { revision: revision::before_line_ends(fault.revision), ..fault })
     }
 
     /// Whether [`Self::poll`] has nothing to report until more is fed.
@@ -213,12 +260,15 @@ impl Detector {
 
     fn end_line(&mut self, rules: &Rules) {
         let line = std::mem::take(&mut self.partial);
-        if !line.is_empty() && (self.is_reading() || wakes(rules, &line)) {
+        if !line.is_empty() && (self.is_reading() || is_candidate(rules, &line)) {
             self.read_line(rules, &line, self.end - line.len() as u64);
         }
         let pieces = std::mem::take(&mut self.pieces);
         if !pieces.is_empty() {
             self.read_whole_line(rules, &pieces, self.pieces_start);
+        }
+        if !line.is_empty() {
+            self.read_ending(&line, self.end - line.len() as u64, self.lines);
         }
     }
 
@@ -228,15 +278,18 @@ impl Detector {
             let window = &bytes[..bytes.len().min(LINE_BYTES)];
             let read = match memrchr2(b'\n', b'\r', window) {
                 Some(last) => {
+                    let lines = self.lines;
                     self.read_lines(rules, &window[..=last], offset);
+                    self.read_ending(&window[..=last], offset, lines);
                     last + 1
                 }
                 None if window.len() == LINE_BYTES => {
                     // What starts in the overlap is the next piece's to read.
                     let step = LINE_BYTES - OVERLAP_BYTES;
-                    if rules.wake(window).is_some_and(|start| start < step) {
+                    if rules.prefilter(window).is_some_and(|start| start < step) {
                         self.read_line(rules, window, offset);
                     }
+                    self.read_ending(&window[..step], offset, self.lines);
                     step
                 }
                 None => return bytes,
@@ -246,7 +299,7 @@ impl Detector {
     }
 
     fn is_reading(&self) -> bool {
-        self.stream.is_awake() || !self.pieces.is_empty()
+        self.stream.reads_every_line() || !self.pieces.is_empty()
     }
 
     /// `text` ends with a line break.
@@ -255,14 +308,9 @@ impl Detector {
         while at < text.len() {
             if !self.is_reading() {
                 let rest = &text[at..];
-                let skipped = &rest[..first_waking_line(rules, rest).unwrap_or(rest.len())];
+                let skipped = &rest[..first_candidate_line(rules, rest).unwrap_or(rest.len())];
                 self.lines += memchr_iter(b'\n', skipped).count() as u64;
-                // A fault's own line often has no time, and the line before it has.
-                let before =
-                    skipped.iter().rposition(|byte| !matches!(byte, b'\n' | b'\r')).map(|last| &skipped[..=last]);
-                if let Some(before) = before {
-                    self.stream.clock = line::stamp(&before[line_start(before, before.len())..]);
-                }
+                self.stream.skip(last_lines(skipped));
                 at += skipped.len();
             }
             let Some(length) = memchr2(b'\n', b'\r', &text[at..]) else { return };
@@ -309,34 +357,43 @@ fn container_piece(line: &[u8]) -> Option<(bool, &[u8])> {
     }
 }
 
+/// The lines that are not empty, from the last to the first.
+fn last_lines(mut text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let end = text.iter().rposition(|byte| !matches!(byte, b'\n' | b'\r'))? + 1;
+        let line;
+        (text, line) = text[..end].split_at(line_start(text, end));
+        Some(line)
+    })
+}
+
 fn line_start(text: &[u8], within: usize) -> usize {
     memrchr2(b'\n', b'\r', &text[..within]).map_or(0, |end| end + 1)
 }
 
-fn wakes(rules: &Rules, line: &[u8]) -> bool {
-    first_waking_line(rules, line).is_some()
+fn is_candidate(rules: &Rules, line: &[u8]) -> bool {
+    first_candidate_line(rules, line).is_some()
 }
 
 /// Where the first line that holds a literal starts, even if colour codes break the literal up.
-fn first_waking_line(rules: &Rules, text: &[u8]) -> Option<usize> {
-    let plain_hit = rules.wake(text).map(|at| line_start(text, at));
+fn first_candidate_line(rules: &Rules, text: &[u8]) -> Option<usize> {
+    let plain_hit = rules.prefilter(text).map(|at| line_start(text, at));
     let before = &text[..plain_hit.unwrap_or(text.len())];
     let (mut at, mut plain) = (0, Vec::new());
-    while let Some(escape) = memchr(ESCAPE, &before[at..]).map(|found| at + found) {
+    for escape in memchr_iter(ESCAPE, before) {
         let end = escape + 1 + line::sequence_length(&before[escape + 1..]).unwrap_or(0);
         // With another code close by, the bytes beside this one are not the text's.
         let is_harmless = match (before[..escape].last_chunk(), before[end..].first_chunk()) {
-            (Some(left), Some(right)) => !right.contains(&ESCAPE) && !rules.seams().may_join(*left, *right),
+            (Some(left), Some(right)) => !right.contains(&ESCAPE) && !rules.may_join(*left, *right),
             _ => false,
         };
-        if is_harmless {
-            at = end;
+        if is_harmless || escape < at {
             continue;
         }
         let start = line_start(before, escape);
         at = memchr2(b'\n', b'\r', &before[escape..]).map_or(before.len(), |found| escape + found);
         line::strip_escapes(&before[start..at], &mut plain);
-        if rules.wake(&plain).is_some() {
+        if rules.prefilter(&plain).is_some() {
             return Some(start);
         }
     }

@@ -24,7 +24,7 @@ impl Ranks {
         }
     }
 
-    fn contains(&self, rank: u32) -> bool {
+    pub fn contains(&self, rank: u32) -> bool {
         self.0.get(rank as usize / 32).is_some_and(|word| word >> (rank % 32) & 1 != 0)
     }
 

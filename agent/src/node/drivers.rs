@@ -9,6 +9,13 @@ use serde::{Deserialize, Serialize};
 const CRASH_GRACE: Duration = Duration::from_secs(180);
 const MAX_SPANS: usize = 64;
 
+/// A vendor's kernel module.
+pub struct Module {
+    pub version: Option<String>,
+    /// sysfs dates a folder when it is first looked at, so the module has been loaded at least since then.
+    pub loaded_by: Option<Time>,
+}
+
 /// A time throughout which one version is known to have been loaded.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 struct Span {

@@ -1,235 +1,193 @@
 //! What the node is and runs: its GPUs, its jobs and its fitness.
 //!
-//! A thread for each vendor supervises a probe, one scans for jobs, one answers on the local socket,
-//! and the keeper releases the devices' faults and writes the state files. Any of them can hang alone.
+//! It is pure. The sources tell it what they saw and when, and it has no clock, file or thread of its own.
 
-mod access;
-mod attribute;
-mod bus;
-mod config;
-mod desk;
-mod devices;
+mod attribution;
+mod conditions;
+pub mod device_faults;
 mod drivers;
-mod files;
-mod health;
-mod jobs;
-mod keeper;
-mod probe;
-mod process;
-mod run;
-mod shared;
-mod status;
-mod wire;
+mod fitness;
+mod gpu;
+mod host;
+mod inventory;
+pub mod jobs;
+mod merge;
+mod needs;
+mod placement;
+mod polls;
+mod report;
+pub mod source;
+#[cfg(test)]
+mod tests;
 
-use std::{
-    collections::BTreeSet,
-    fs::{self, File},
-    io::{self, ErrorKind},
-    path::{Path, PathBuf},
-    sync::{Arc, Mutex},
-    time::Duration,
+use std::collections::BTreeMap;
+
+use faultline_model::{Needs, needs::Input};
+use faultline_proto::{Fault, Gpu, SourceState, SourceStatus, Time, Vendor};
+use serde::{Deserialize, Serialize};
+
+pub use self::{
+    attribution::Origin,
+    drivers::Module,
+    fitness::Status,
+    host::{HostLook, PortCounter, PortReading},
+    inventory::{Slot, Slots},
+    jobs::Writer,
+    placement::{LogOrigin, Placement},
+    polls::Look,
 };
+use self::{conditions::Conditions, drivers::Timeline, host::Host, inventory::Inventory, merge::Merger};
 
-pub use access::{Helper, HelperSettings};
-use anyhow::Context;
-pub(crate) use bus::boot_id;
-pub use config::{Config, HoldDriver};
-use faultline_detect::Rules;
-use faultline_proto::{Clearance, Fault, GpuSample, Job, JobPresence, NodeState, Time, Vendor};
-pub use health::Need;
-pub use probe::serve as serve_probe;
-pub(crate) use process::uptime;
-pub use run::{Finished, Run, be_witness, end_like};
-use shared::Shared;
-pub use status::{Fitness, Status};
-
-use crate::workers::Workers;
-
-/// What the agent tells [`Node::start`] about itself.
-pub(crate) struct Setup {
-    pub rules: Rules,
+/// What stays the same for as long as the agent runs.
+#[derive(Default)]
+pub struct Identity {
     pub name: String,
-    pub state_dir: PathBuf,
-    /// The agent's globs, by which `faultline run` learns that its output is read already.
-    pub watch: Vec<String>,
-    /// The longest time between two calls of [`Node::complete`].
-    pub heartbeat: Duration,
+    pub boot_id: String,
+    pub booted_at: Time,
+    pub kernel_release: String,
+    pub expected_gpus: Option<u32>,
+    /// The journal is a folder that the operator named.
+    pub journal_may_start_empty: bool,
 }
 
-/// Something for the agent to store or do.
-#[derive(Debug)]
-pub(crate) enum Observation {
-    /// From a device or from `faultline run`. It is attributed and recorded already.
-    Fault(Box<Fault>),
-    Samples(Vec<GpuSample>),
-    Job(JobPresence),
-    /// A log to follow from its start.
-    Log(JobLog),
-    /// The job that wrote this log ended a while ago.
-    LogEnded(PathBuf),
-    /// [`Node::complete`] would now say something else.
-    Changed,
+/// What outlives the agent.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Memory {
+    boot_id: String,
+    inventory: Inventory,
+    host: Host,
+    /// Of the whole node by code, and of a component by its name and the code.
+    node_conditions: Conditions<String>,
+    timeline: Timeline,
+    #[serde(alias = "ledger")]
+    needs: Needs,
+    merger: Merger,
+    maintenance_until: Option<Time>,
+    losses: BTreeMap<String, u64>,
 }
 
-/// A running job's log.
-#[derive(Debug, Clone, PartialEq)]
-pub(crate) struct JobLog {
-    pub path: PathBuf,
-    pub job: Job,
-    /// Set when one rank alone writes it.
-    pub rank: Option<u32>,
-    /// Whether every line comes from this node, which is not so for the batch log of a job on several.
-    pub local: bool,
+pub struct Node {
+    pub jobs: jobs::Table,
+    identity: Identity,
+    memory: Memory,
+    drivers: BTreeMap<Vendor, String>,
+    /// How many GPUs each vendor has here, where that can be told.
+    counts: BTreeMap<Vendor, Option<usize>>,
+    /// The addresses of GPUs that are on the bus, and have never been read.
+    unread_slots: BTreeMap<Vendor, Vec<String>>,
+    sources: BTreeMap<String, SourceStatus>,
+    version: u64,
 }
-
-/// Which service wrote a journal entry, by the journal's trusted fields.
-#[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Origin<'a> {
-    pub boot_id: Option<&'a str>,
-    pub cgroup: Option<&'a str>,
-    pub uid: Option<u32>,
-}
-
-/// The agent's handle on its node, whose threads end when it is dropped.
-pub(crate) struct Node {
-    shared: Arc<Shared>,
-    /// The logs whose denial has been counted, by hash.
-    denied: Mutex<BTreeSet<u64>>,
-}
-
-const MAX_DENIALS_REMEMBERED: usize = 4096;
 
 impl Node {
-    /// Starts watching, by a valid `config`. `observe` is called from the node's own threads, and may block.
-    pub fn start(
-        config: &Config,
-        setup: Setup,
-        workers: &Workers,
-        observe: impl Fn(Observation) + Send + Sync + 'static,
-    ) -> anyhow::Result<Self> {
-        let shared = Arc::new(Shared::new(config, setup, Box::new(observe))?);
-        let socket = shared.state_dir.join(desk::SOCKET_FILE);
-        let listener = wire::listen(&socket).with_context(|| format!("cannot listen at {}", socket.display()))?;
-        let unsure = keeper::resume(&shared);
-        let node = Self { shared, denied: Mutex::default() };
-        node.spawn(workers, "keeper", move |shared| keeper::Keeper::new(shared).run(unsure))?;
-        node.spawn(workers, "desk", move |shared| desk::serve(shared, &listener))?;
-        node.spawn(workers, "jobs", |shared| jobs::watch(shared))?;
-        for vendor in devices::VENDORS {
-            node.spawn(workers, devices::source_name(vendor), move |shared| {
-                devices::Watcher::new(shared, vendor).run()
-            })?;
+    /// Takes up what an earlier run knew, and settles what a reboot settles.
+    /// Gives the devices' faults that changed after `unsure_since`, which that run may not have spooled.
+    pub fn resume(identity: Identity, memory: Memory, unsure_since: Time) -> (Self, Vec<Fault>) {
+        let (jobs, drivers, counts, unread_slots, sources) = Default::default();
+        let mut node = Self { jobs, identity, memory, drivers, counts, unread_slots, sources, version: 0 };
+        let mut unsure: Vec<_> = node.memory.merger.told_since(unsure_since).cloned().collect();
+        let (memory, boot_id) = (&mut node.memory, &node.identity.boot_id);
+        memory.needs.apply(Input::Boot(&memory.boot_id));
+        if memory.boot_id != *boot_id {
+            let last_words = memory.merger.release_all();
+            for input in last_words.iter().map(Input::Fault).chain([Input::Boot(boot_id)]) {
+                memory.needs.apply(input);
+            }
+            unsure.extend(last_words);
+            memory.boot_id.clone_from(boot_id);
+            memory.inventory.reboot();
+            memory.host.reboot();
+            (memory.node_conditions, memory.merger) = Default::default();
         }
-        Ok(node)
+        (node, unsure)
     }
 
-    fn spawn(
-        &self,
-        workers: &Workers,
-        name: &'static str,
-        work: impl FnOnce(&Arc<Shared>) + Send + 'static,
-    ) -> anyhow::Result<()> {
-        let shared = Arc::clone(&self.shared);
-        workers.spawn_unawaited(name, move || work(&shared)).context("cannot start a thread")
+    pub fn memory(&self) -> &Memory {
+        &self.memory
     }
 
-    /// Adds the GPUs, the driver, the boot and this side's sources and losses to the agent's own,
-    /// and keeps the whole for `check` and `doctor`.
-    pub fn complete(&self, report: &mut NodeState) {
-        let shared = &self.shared;
-        let mut state = shared.lock();
-        state.report = Some(NodeState { time: Some(Time::now()), ..report.clone() });
-        shared.complete(&state, report);
-        shared.wake_keeper(&mut state);
+    /// Rises whenever there may be something new to report.
+    pub fn version(&self) -> u64 {
+        self.version
     }
 
-    /// Fills in a fault's GPU, job, rank and driver, and records what it means for the node's fitness.
-    /// Takes every revision of every fault read from a log.
-    pub fn attribute(&self, fault: &mut Fault, origin: Origin<'_>) {
-        attribute::fault(&self.shared, fault, origin);
+    pub fn vendor(&self) -> Option<Vendor> {
+        self.memory.inventory.vendor().or_else(|| self.drivers.keys().next().copied())
+    }
+
+    /// Whether each vendor's GPUs have been looked for.
+    pub fn has_looked(&self) -> bool {
+        source::VENDORS.iter().all(|vendor| self.source(source::of_vendor(*vendor)).is_some())
+    }
+
+    pub fn has_gpus_of(&self, vendor: Vendor) -> bool {
+        self.memory.inventory.of(vendor).next().is_some()
+    }
+
+    /// Of the vendor that the node has most to do with. The GPUs are in order of address.
+    pub fn driver_and_gpus(&self) -> (Option<String>, Vec<Gpu>) {
+        let Some(vendor) = self.vendor() else { return Default::default() };
+        let gpus = self.memory.inventory.of(vendor).map(|tracked| tracked.gpu.clone());
+        (self.drivers.get(&vendor).cloned(), gpus.collect())
+    }
+
+    pub fn source(&self, name: &str) -> Option<&SourceStatus> {
+        self.sources.get(name)
+    }
+
+    pub fn set_source(&mut self, status: SourceStatus) {
+        if self.sources.get(&status.name) == Some(&status) {
+            return;
+        }
+        let SourceStatus { name, reason, remedy, .. } = &status;
+        let advice = if remedy.is_empty() { String::new() } else { format!(" ({remedy})") };
+        match status.state() {
+            SourceState::Failed => tracing::warn!("{name} has failed: {reason}{advice}"),
+            state => tracing::info!("{name} is {state}: {reason}{advice}"),
+        }
+        self.sources.insert(status.name.clone(), status);
+        self.version += 1;
+    }
+
+    pub fn count_loss(&mut self, reason: &str) {
+        *self.memory.losses.entry(reason.to_owned()).or_default() += 1;
+        self.version += 1;
+    }
+
+    pub fn in_maintenance(&self, now: Time) -> bool {
+        self.memory.maintenance_until.is_some_and(|until| now < until)
+    }
+
+    /// Leaves the driver alone until then.
+    pub fn set_maintenance(&mut self, until: Option<Time>, now: Time) {
+        let was_in_maintenance = self.in_maintenance(now);
+        self.memory.maintenance_until = until;
+        self.version += u64::from(self.in_maintenance(now) != was_in_maintenance);
+    }
+
+    /// Notes which driver is loaded now, by the module's word or else a library's.
+    pub fn note_driver(&mut self, vendor: Vendor, module: Option<&Module>, from_library: Option<&str>, now: Time) {
+        let from_module = module.and_then(|module| Some((module.version.as_deref()?, module.loaded_by.unwrap_or(now))));
+        let Some((version, from)) = from_module.or(from_library.map(|version| (version, now))) else { return };
+        self.memory.timeline.saw(vendor, version, &self.identity.boot_id, from, now);
+        let before = self.drivers.insert(vendor, version.into());
+        if before.as_ref().is_some_and(|before| before != version) {
+            self.memory.inventory.note_start(vendor, now);
+        }
+        self.version += u64::from(before.as_deref() != Some(version));
+    }
+
+    /// The same between two polls, when the library's last word still holds unless the driver is being worked on.
+    pub fn confirm_driver(&mut self, vendor: Vendor, module: Option<&Module>, now: Time) {
+        let last_known = self.drivers.get(&vendor).filter(|_| !self.in_maintenance(now)).cloned();
+        self.note_driver(vendor, module, last_known.as_deref(), now);
     }
 
     /// Takes a kernel line, in case it says which driver was loaded.
-    pub fn note_kernel_line(&self, time: Time, boot_id: &str, message: &[u8]) {
+    pub fn note_kernel_line(&mut self, time: Time, boot_id: &str, message: &[u8]) {
         if let Some(version) = drivers::announced_version(message) {
-            self.shared.lock().memory.timeline.saw(Vendor::Nvidia, version, boot_id, time, time);
+            self.memory.timeline.saw(Vendor::Nvidia, version, boot_id, time, time);
         }
     }
-
-    /// Opens a log for reading, as its job's user where that is possible. It can hang with the log's mount.
-    pub fn open_log(&self, path: &Path) -> io::Result<File> {
-        self.shared.access.open(path).inspect_err(|error| {
-            let mut denied = crate::lock(&self.denied);
-            if denied.len() >= MAX_DENIALS_REMEMBERED {
-                denied.pop_first();
-            }
-            let hash = xxhash_rust::xxh3::xxh3_64(path.as_os_str().as_encoded_bytes());
-            if error.kind() == ErrorKind::PermissionDenied && denied.insert(hash) {
-                self.shared.lock().count_loss("logs_denied");
-            }
-        })
-    }
-
-    /// Whether the job, or this rank of it, is known to have run on this node lately.
-    pub fn runs_here(&self, job_id: &str, rank: Option<u32>) -> bool {
-        self.shared.jobs().runs_here(job_id, rank)
-    }
-
-    /// Hands over the devices' faults that still wait for the kernel's word, as the node will not come back.
-    pub fn release_waiting(&self) {
-        let faults = self.shared.lock().memory.merger.release_all();
-        faults.into_iter().for_each(|fault| self.shared.tell(Observation::Fault(fault.into())));
-    }
-
-    pub fn set_rules(&self, rules: Rules) {
-        self.shared.lock().rules = rules;
-    }
-
-    /// Takes an operator's word from the aggregator. What went wrong after it still stands, so repeating it is harmless.
-    pub fn clear(&self, clearance: &Clearance) {
-        let gpu = if clearance.pci.is_empty() { &clearance.gpu_uuid } else { &clearance.pci };
-        let mut state = self.shared.lock();
-        if state.clear(gpu, clearance.time.unwrap_or_default().min(Time::now())) {
-            self.shared.wake_keeper(&mut state);
-        }
-    }
-
-    /// Leaves the driver alone for this long. Zero ends the maintenance.
-    pub fn set_maintenance(&self, left: Duration) {
-        let mut state = self.shared.lock();
-        let was_in_maintenance = state.in_maintenance();
-        state.memory.maintenance_until = (!left.is_zero()).then(|| Time::now() + left);
-        if state.in_maintenance() != was_in_maintenance {
-            self.shared.wake_all();
-        }
-    }
-}
-
-impl Drop for Node {
-    fn drop(&mut self) {
-        let shared = &self.shared;
-        let mut state = shared.lock();
-        state.stopping = true;
-        let memory = files::encode(&state.memory);
-        drop(state);
-        shared.wake_all();
-        if let Err(error) = memory.and_then(|memory| keeper::save(shared, &memory)) {
-            tracing::warn!("cannot save what is known of the GPUs: {error}");
-        }
-        // A last caller wakes the desk.
-        let _ = desk::knock(&shared.state_dir);
-        let _ = fs::remove_file(shared.state_dir.join(desk::SOCKET_FILE));
-    }
-}
-
-/// Whether an agent is running with its state in this folder.
-pub fn is_running(state_dir: &Path) -> bool {
-    desk::knock(state_dir).is_ok()
-}
-
-/// Gives the agent with its state in `state_dir` an operator's word that a GPU, or every GPU, is healthy.
-pub fn clear_locally(state_dir: &Path, gpu: &str) -> anyhow::Result<()> {
-    desk::knock(state_dir).with_context(|| format!("no agent is running with its state in {}", state_dir.display()))?;
-    desk::ask(state_dir, &desk::Question::Clear { gpu: gpu.into() })?;
-    Ok(())
 }

@@ -1,17 +1,21 @@
-//! Prints the tables of docs/drivers.md, or one simulated history.
+//! Prints the tables of simulated fleets, or one simulated history.
 //!
-//!     cargo bench -p faultline-correlate --bench simulation -- [RUNS [SCENARIO...]]
+//!     cargo bench -p faultline-correlate --bench simulation -- [RUNS [FIRST_SEED [SCENARIO...]]]
 //!     cargo bench -p faultline-correlate --bench simulation -- history SCENARIO [NODES [SEED]]
 
 use std::{
     error::Error,
     io::{self, Write},
+    ops::Range,
     time::Duration,
 };
 
-use faultline_correlate::simulate::{SCENARIOS, Scenario, Score, Truth};
+use faultline_correlate::simulate::{DRIVERS_ALONE, Scenario, Score, Truth, WITH_ATTRIBUTES};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+/// The rules were tuned on seeds below this.
+const FIRST_SEED: u64 = 10_000;
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
@@ -25,35 +29,35 @@ fn main() -> Result<()> {
         }
         return Ok(output.flush()?);
     }
-    let mut scenarios = arguments.iter().skip(1).map(named).collect::<std::result::Result<Vec<_>, _>>()?;
-    if scenarios.is_empty() {
-        scenarios.extend(SCENARIOS);
+    let chosen = arguments.iter().skip(2).map(|name| Ok(named(name)?.name)).collect::<Result<Vec<_>>>()?;
+    let first = number(1, FIRST_SEED)?;
+    let seeds = first..first + number(0, 200)?;
+    for scenarios in [WITH_ATTRIBUTES, DRIVERS_ALONE] {
+        let scenarios = scenarios.iter().filter(|it| chosen.is_empty() || chosen.contains(&it.name));
+        let (guilty, innocent): (Vec<_>, Vec<_>) = scenarios.partition(|it| matches!(it.truth, Truth::Guilty(..)));
+        print_innocent(&innocent, &seeds);
+        print_guilty(&guilty, &seeds);
     }
-    let runs = number(0, 200)?;
-    let (guilty, innocent): (Vec<_>, Vec<_>) =
-        scenarios.into_iter().partition(|it| matches!(it.truth, Truth::Guilty(..)));
-    print_innocent(&innocent, runs);
-    print_guilty(&guilty, runs);
     Ok(())
 }
 
-fn scores(scenario: &Scenario, runs: u64) -> Vec<Score> {
-    (0..runs).map(|seed| scenario.score(seed)).collect()
+fn scores(scenario: &Scenario, seeds: &Range<u64>) -> Vec<Score> {
+    seeds.clone().map(|seed| scenario.score(seed)).collect()
 }
 
-fn mean(scores: &[Score], count: impl Fn(&Score) -> usize) -> f64 {
-    scores.iter().map(count).sum::<usize>() as f64 / scores.len() as f64
+fn monthly(scores: &[Score], count: impl Fn(&Score) -> usize) -> f64 {
+    scores.iter().map(count).sum::<usize>() as f64 / scores.iter().map(|score| score.months).sum::<f64>()
+}
+
+fn percent(scores: &[Score], holds: impl Fn(&Score) -> bool) -> String {
+    format!("{:.0}%", scores.iter().filter(|score| holds(score)).count() as f64 / scores.len() as f64 * 100.0)
 }
 
 /// Over all runs, with a miss counting as never.
-fn median<T: Ord + Copy>(scores: &[Score], value: impl Fn(&Score) -> Option<T>) -> Option<T> {
-    let mut values: Vec<T> = scores.iter().filter_map(value).collect();
-    values.sort_unstable();
-    values.get(scores.len() / 2).copied()
-}
-
-fn shown(delay: Option<Duration>) -> String {
-    match delay.map(|delay| delay.as_secs_f64()) {
+fn median_delay(scores: &[Score]) -> String {
+    let mut delays: Vec<Duration> = scores.iter().filter_map(|score| score.found).collect();
+    delays.sort_unstable();
+    match delays.get(scores.len() / 2).map(Duration::as_secs_f64) {
         None => "over 30 days".to_owned(),
         Some(seconds @ ..600.0) => format!("{seconds:.0} seconds"),
         Some(seconds @ ..86_400.0) => format!("{:.1} hours", seconds / 3600.0),
@@ -61,48 +65,54 @@ fn shown(delay: Option<Duration>) -> String {
     }
 }
 
-fn print_innocent(scenarios: &[&Scenario], runs: u64) {
+fn print_innocent(scenarios: &[&Scenario], seeds: &Range<u64>) {
+    if scenarios.is_empty() {
+        return;
+    }
     println!(
-        "| The driver is innocent | False pages | Three nodes in an hour | False suspects | Burst warnings | Runs with a notice |"
+        "| All are innocent | False pages a month | False suspects | Three nodes in an hour | Runs with a notice |"
     );
-    println!("|---|--:|--:|--:|--:|--:|");
+    println!("|---|--:|--:|--:|--:|");
     let mut rates = Vec::new();
     for scenario in scenarios {
-        let scores = scores(scenario, runs);
-        let pages = mean(&scores, |score| score.false_pages);
+        let scores = scores(scenario, seeds);
+        let pages = monthly(&scores, |score| score.false_pages);
         println!(
-            "| {} | {pages:.3} | {:.0} | {:.3} | {:.2} | {:.0}% |",
+            "| {} | {pages:.3} | {:.3} | {:.0} | {} |",
             scenario.description,
-            mean(&scores, |score| score.naive_false_pages),
-            mean(&scores, |score| score.false_suspects),
-            mean(&scores, |score| score.burst_warnings),
-            mean(&scores, |score| score.is_inconclusive.into()) * 100.0,
+            monthly(&scores, |score| score.false_suspects),
+            monthly(&scores, |score| score.naive_pages),
+            percent(&scores, |score| score.is_inconclusive),
         );
         rates.extend((scenario.truth == Truth::Innocent).then_some(pages));
     }
-    let (average, worst) = (rates.iter().sum::<f64>() / rates.len() as f64, rates.iter().copied().fold(0.0, f64::max));
     println!(
-        "\nFalse pages a month, but for racks that were always worse: {average:.3} on average, {worst:.3} at worst.\n"
+        "| Mean, but for racks that were always worse | {:.3} | | | |\n",
+        rates.iter().sum::<f64>() / rates.len() as f64
     );
 }
 
-fn print_guilty(scenarios: &[&Scenario], runs: u64) {
+fn print_guilty(scenarios: &[&Scenario], seeds: &Range<u64>) {
+    if scenarios.is_empty() {
+        return;
+    }
     println!(
-        "| The driver is guilty | Alert | Found | Median delay | Nodes hit by then | Other pages | Three nodes in an hour |"
+        "| Guilty | Found | Median delay | Named alone at once | By day 30 | Only the innocent named | Pages | Corrections |"
     );
-    println!("|---|---|--:|--:|--:|--:|--:|");
+    println!("|---|--:|--:|--:|--:|--:|--:|--:|");
     for scenario in scenarios {
-        let Truth::Guilty(alert, _) = scenario.truth else { continue };
-        let scores = scores(scenario, runs);
+        let scores = scores(scenario, seeds);
         println!(
-            "| {} | `{alert}` | {:.1}% | {} | {} | {:.3} | {:.0}%, {} |",
+            "| {} | {} | {} | {} | {} | {} | {:.2} | {:.2} |",
             scenario.description,
-            mean(&scores, |score| score.found.is_some().into()) * 100.0,
-            shown(median(&scores, |score| Some(score.found?.0))),
-            median(&scores, |score| Some(score.found?.1)).map(|nodes| nodes.to_string()).unwrap_or_default(),
-            mean(&scores, |score| score.false_pages),
-            mean(&scores, |score| score.naive_found.is_some().into()) * 100.0,
-            shown(median(&scores, |score| score.naive_found)),
+            percent(&scores, |score| score.found.is_some()),
+            median_delay(&scores),
+            percent(&scores, |score| score.is_alone_at_once),
+            percent(&scores, |score| score.is_alone_in_the_end),
+            percent(&scores, |score| score.false_pages > 0),
+            monthly(&scores, |score| score.pages),
+            monthly(&scores, |score| score.corrections),
         );
     }
+    println!();
 }

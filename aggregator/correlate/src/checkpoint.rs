@@ -28,6 +28,11 @@ impl Checkpoint {
         self.applied
     }
 
+    /// Rules that test other labels could have reached another state.
+    pub fn tested_labels(&self) -> &[String] {
+        self.engine.tested_labels()
+    }
+
     pub fn to_bytes(&self) -> Vec<u8> {
         // Named, since the API's types leave out the fields that are empty.
         rmp_serde::to_vec_named(self).expect("MessagePack takes any key and value")

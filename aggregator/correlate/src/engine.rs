@@ -2,19 +2,21 @@
 
 use std::sync::Arc;
 
-use faultline_proto::{Alert, CompareDriversResponse, DriverStats, Event, GpuHealth, Maintenance, Time};
+use faultline_model::Trusted;
+use faultline_proto::{Alert, Event, Fault, GpuHealth, Maintenance, Time};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    board::Board,
+    alerts::Alerts,
     burst::Bursts,
-    census::Census,
-    drivers::{CompareError, Drivers},
-    echoes::Echoes,
+    census::{Census, InService},
+    conviction::{Conviction, Convictions},
     fleet::{Fleet, NodeId},
     health::Health,
+    incidents::{Grouping, Role},
     sighting::Sighting,
     silence::Silences,
+    versions::{Findings, Versions},
 };
 
 /// The state of all rules at one moment of history.
@@ -22,76 +24,97 @@ use crate::{
 /// Time acts only through deadlines, each met at its own instant. So the result does not depend on how often
 /// [`Self::advance`] is called. A rule's deadline is asked at every event, and must move later or go once it is met.
 ///
-/// Late data restores a clone and replays from there. So a rule reads no clock but [`Board::now`], lets no hash
+/// Late data restores a clone and replays from there. So a rule reads no clock but [`Alerts::now`], lets no hash
 /// order reach its output, and is cheap to clone.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Engine {
     start: Option<Time>,
     fleet: Fleet,
     census: Census,
-    board: Board,
-    echoes: Echoes,
-    drivers: Drivers,
+    alerts: Alerts,
+    incidents: Grouping,
+    versions: Versions,
     bursts: Bursts,
     silences: Silences,
     health: Health,
 }
 
 impl Engine {
+    /// An engine whose version test takes these labels as attributes too.
+    pub fn testing(labels: &[String]) -> Self {
+        let mut engine = Self::default();
+        engine.census.labels = labels.to_vec();
+        engine
+    }
+
+    pub fn tested_labels(&self) -> &[String] {
+        &self.census.labels
+    }
+
     /// Takes the next event. It must not be before [`Self::now`].
     pub fn apply(&mut self, event: &Event) {
+        if !event.is_for_the_rules() {
+            return;
+        }
         self.advance(event.at());
-        self.board.advance(event.at());
-        self.observe(event);
+        self.alerts.advance(event.at());
+        match event {
+            Event::Acknowledgement(word) => self.alerts.acknowledge(word),
+            _ => self.observe(event),
+        }
     }
 
     /// Meets every deadline up to and including `until`.
     pub fn advance(&mut self, until: Time) {
         while let Some(deadline) = self.deadline().filter(|&deadline| deadline <= until) {
-            self.board.advance(deadline);
+            self.alerts.advance(deadline);
             self.wake();
         }
     }
 
     /// The time of the latest event or deadline.
     pub fn now(&self) -> Time {
-        self.board.now()
+        self.alerts.now()
     }
 
     pub fn deadline(&self) -> Option<Time> {
         let maintenance = self.fleet.next_maintenance_end().map(|(until, _)| until);
-        let rules = [self.drivers.deadline(), self.bursts.deadline(), self.silences.deadline(), self.health.deadline()];
+        let rules =
+            [self.versions.deadline(), self.bursts.deadline(), self.silences.deadline(), self.health.deadline()];
         rules.into_iter().chain([maintenance]).flatten().min()
     }
 
     /// Every open alert and the latest resolved ones, by id.
     pub fn alerts(&self) -> impl Iterator<Item = &Arc<Alert>> {
-        self.board.alerts()
+        self.alerts.all()
     }
 
     /// Each alert as it was when it fired, changed severity or resolved, since the last call.
     pub fn take_changes(&mut self) -> Vec<Arc<Alert>> {
-        self.board.take_changes()
+        self.alerts.take_changes()
     }
 
     pub fn gpu_health(&self) -> Vec<GpuHealth> {
         self.health.gpus()
     }
 
-    /// How each version has done on each GPU model.
-    pub fn driver_stats(&self, since: Time, now: Time) -> Vec<DriverStats> {
-        self.drivers.stats(&self.census, since, now.max(self.now()))
+    /// What the version test has found.
+    pub fn convictions(&self) -> &Convictions {
+        self.versions.convictions()
     }
 
-    /// The rollout gate, but for its fingerprints. `versions` is the baseline and then the candidate.
-    pub fn compare_drivers(
-        &self,
-        versions: [&str; 2],
-        ratio: f64,
-        since: Time,
-        now: Time,
-    ) -> Result<CompareDriversResponse, CompareError> {
-        self.drivers.compare(versions, ratio, (since, now.max(self.now())), &self.census, &self.fleet)
+    pub fn conviction_of(&self, fault: &Fault) -> Option<&Conviction> {
+        self.versions.conviction_of(fault, &self.census, &self.fleet)
+    }
+
+    /// The time in service of each GPU model on each driver.
+    pub fn time_in_service(&self, since: Time, until: Time) -> Vec<InService> {
+        self.census.time_in_service(since, until)
+    }
+
+    /// How each version has done, and the rollout gate.
+    pub fn versions(&self, now: Time) -> Findings<'_> {
+        self.versions.findings(&self.census, &self.fleet, now.max(self.now()))
     }
 
     /// How many nodes it keeps track of.
@@ -106,32 +129,36 @@ impl Engine {
         while let Some(id) = self.fleet.forget_one(now) {
             self.census.forget(id);
             // Its maintenance is forgotten too, so no end of it would ever lift the hold.
-            self.board.release(&self.fleet.nodes()[id].name);
+            self.alerts.release(&self.fleet.nodes()[id].name);
         }
+        let member = match event {
+            Event::Fault(fault) if !fault.time_estimated => Some(self.incidents.observe(fault)),
+            _ => None,
+        };
         if let Some(id) = self.fleet.observe(event) {
             if !matches!(event, Event::Fault(_)) || id == self.census.members.len() || self.is_uncounted(id) {
                 self.update_node(id);
             }
-            if let Event::Fault(fault) = event
+            if let (Event::Fault(fault), Some(member)) = (event, member)
                 && let Some(seen) = Sighting::new(fault, id, &self.fleet.nodes()[id])
             {
-                let is_echo = self.echoes.observe(&seen);
                 // What the kernel or a device reports on many nodes at once is news, whatever came before it.
-                if !is_echo || fault.source().is_trusted() || !seen.may_be_the_jobs() {
-                    self.bursts.observe(&seen, &self.census, start, &mut self.board);
+                if member.role != Role::Echo || fault.trust().is_the_nodes() {
+                    self.bursts.observe(&seen, &self.census, start, &mut self.alerts);
                 }
-                if !is_echo {
-                    self.drivers.observe(&seen, &self.census, &self.fleet, &mut self.board);
+                if member.role == Role::Cause {
+                    self.versions.observe(&seen, &self.census, &self.fleet, &mut self.alerts);
+                    self.health.observe_convictions(self.versions.convictions(), &self.fleet, &mut self.alerts);
                 }
                 self.census.note_fault(id, seen.kind, now);
             }
         }
-        self.silences.observe(event, &self.fleet, &mut self.board);
-        self.health.observe(event, &self.fleet, &mut self.board);
+        self.silences.observe(event, &self.fleet, &mut self.alerts);
+        self.health.observe(event, member.map(|it| it.incident), &self.fleet, &mut self.alerts);
         if let Event::Maintenance(window) = event {
             match self.fleet.node(&window.node).and_then(|node| node.maintenance_until) {
-                Some(_) => self.board.hold(&window.node),
-                None => self.board.release(&window.node),
+                Some(_) => self.alerts.hold(&window.node),
+                None => self.alerts.release(&window.node),
             }
         }
     }
@@ -143,11 +170,8 @@ impl Engine {
 
     fn update_node(&mut self, id: NodeId) {
         let now = self.now();
-        let model_before = self.census.model_of(id);
-        self.census.update(id, &self.fleet.nodes()[id], now);
-        if let Some(model) = self.census.model_of(id).or(model_before) {
-            self.drivers.model_changed(model, &self.census, now);
-        }
+        let changed = self.census.update(id, &self.fleet.nodes()[id], now);
+        self.versions.groups_changed(&changed, &self.census, now);
     }
 
     fn wake(&mut self) {
@@ -158,17 +182,18 @@ impl Engine {
             let ending = Maintenance { time: Some(now), node: node.to_owned(), ..Maintenance::default() };
             self.observe(&Event::Maintenance(ending));
         }
-        if is_due(self.drivers.deadline()) {
-            self.drivers.wake(&self.census, &mut self.board);
+        if is_due(self.versions.deadline()) {
+            self.versions.wake(&self.census, &self.fleet, &mut self.alerts);
+            self.health.observe_convictions(self.versions.convictions(), &self.fleet, &mut self.alerts);
         }
         if is_due(self.bursts.deadline()) {
-            self.bursts.wake(&self.census, self.start.unwrap_or(now), &mut self.board);
+            self.bursts.wake(&self.census, self.start.unwrap_or(now), &mut self.alerts);
         }
         if is_due(self.silences.deadline()) {
-            self.silences.wake(&self.fleet, &mut self.board);
+            self.silences.wake(&self.fleet, &mut self.alerts);
         }
         if is_due(self.health.deadline()) {
-            self.health.wake(&self.fleet, &mut self.board);
+            self.health.wake(&self.fleet, &mut self.alerts);
         }
     }
 }

@@ -89,7 +89,7 @@ impl Fleet {
                 }
                 self.maintenance_ends.extend(until.map(|until| (until, id)));
             }
-            Event::Fault(_) | Event::Clear(_) => {}
+            _ => {}
         }
         if let Some(since) = node.gone_since.take_if(|_| !node.gone) {
             self.departures.remove(&(since, id));

@@ -5,6 +5,7 @@ use std::{
     ops::RangeBounds,
 };
 
+use faultline_model::revision;
 use faultline_proto::{Event, HistoryEvent, Time};
 use prost::Message;
 use xxhash_rust::xxh3::xxh3_64;
@@ -30,6 +31,17 @@ pub struct Key {
 }
 
 impl Key {
+    pub fn of(event: &Event) -> Self {
+        // The store orders a node's lines of one instant by this same digest.
+        let digest = || xxh3_64(&serde_json::to_vec(event).unwrap_or_default());
+        let (rank, hash) = match event {
+            Event::Fault(fault) => (Rank::Fault, xxh3_64(fault.id.as_bytes())),
+            Event::Node(_) => (Rank::State, digest()),
+            _ => (Rank::Word, digest()),
+        };
+        Self { micros: event.at().micros(), rank, hash }
+    }
+
     /// Before every event of this instant.
     pub fn first_at(time: Time) -> Self {
         Self { micros: time.micros(), rank: Rank::State, hash: 0 }
@@ -59,14 +71,8 @@ impl Record {
     }
 
     pub(crate) fn whole(event: Event) -> Self {
-        // The store orders a node's lines of one instant by this same digest.
-        let digest = || xxh3_64(&serde_json::to_vec(&event).unwrap_or_default());
-        let (rank, hash, precedence) = match &event {
-            Event::Fault(fault) => (Rank::Fault, xxh3_64(fault.id.as_bytes()), fault.precedence()),
-            Event::Node(_) => (Rank::State, digest(), 0),
-            _ => (Rank::Word, digest(), 0),
-        };
-        let key = Key { micros: event.at().micros(), rank, hash };
+        let key = Key::of(&event);
+        let precedence = if let Event::Fault(fault) = &event { revision::precedence(fault) } else { 0 };
         Self { key, precedence, encoded: HistoryEvent::from(event).encode_to_vec().into() }
     }
 

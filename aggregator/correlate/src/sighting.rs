@@ -1,5 +1,6 @@
 //! A fault as the fleet-wide rules see it.
 
+use faultline_model::{KindExt, Subject, Trusted, kinds::Area};
 use faultline_proto::{Fault, Kind, NodeState, Severity, Source, Time};
 
 use crate::fleet::{Node, NodeId};
@@ -14,17 +15,19 @@ pub struct Sighting<'a> {
 
 impl<'a> Sighting<'a> {
     /// None for a fault that belongs in no statistic: one during maintenance or on a node that is gone,
-    /// one whose time is a guess, and a driver's mere notice.
+    /// one whose time is a guess, a driver's mere notice, a job's own exception or signal, and a file server's.
     pub fn new(fault: &'a Fault, id: NodeId, node: &'a Node) -> Option<Self> {
         let kind = fault.kind();
         let is_notice = kind == Kind::Unspecified || (kind == Kind::Other && fault.severity() == Severity::Info);
-        let counts = !is_notice && !fault.time_estimated && !node.gone && node.maintenance_until.is_none();
+        let is_no_nodes = kind.info().area == Area::Ending || matches!(Subject::of(fault), Subject::Shared(_));
+        let counts =
+            !is_notice && !is_no_nodes && !fault.time_estimated && !node.gone && node.maintenance_until.is_none();
         counts.then(|| Self { time: fault.at(), kind, fault, id, node })
     }
 
     /// Whether a job could have brought it about, or merely printed it.
     pub fn may_be_the_jobs(&self) -> bool {
-        self.kind.is_usually_the_jobs() || self.fault.source() == Source::Job
+        self.kind.info().is_usually_the_jobs() || !self.fault.trust().is_the_nodes()
     }
 
     fn state(&self) -> Option<&'a NodeState> {

@@ -20,14 +20,14 @@ use crate::{
 };
 
 /// How far back the checkpoints reach.
-const REACH: Duration = days(7);
+pub(crate) const REACH: Duration = days(7);
 /// An event this far ahead of the clock is taken at once, as clocks differ. A later one waits for its time.
 const AHEAD: Duration = minutes(1);
 const CHECKPOINTS: usize = 12;
 /// Cloning the engine costs about as much as replaying two events for each node, and at least this many.
 const LEAST_EVENTS_APART: usize = 1000;
 const MOST_BYTES: usize = 96 << 20;
-const INSTANT: Duration = Duration::from_micros(1);
+pub(crate) const INSTANT: Duration = Duration::from_micros(1);
 const DAWN: Time = Time::from_seconds(0);
 
 /// An event from before those that the timeline holds.
@@ -65,13 +65,25 @@ impl From<Checkpoint> for Timeline {
 impl Timeline {
     /// A timeline that holds about this many bytes of events.
     pub fn with_memory(most_bytes: usize) -> Self {
-        Self::resumed(vec![Checkpoint { time: DAWN, applied: 0, engine: Arc::default() }], most_bytes)
+        Self::from_the_start(&[], most_bytes)
+    }
+
+    /// A timeline whose version test takes these labels as attributes too.
+    pub fn testing(labels: &[String]) -> Self {
+        Self::from_the_start(labels, MOST_BYTES)
+    }
+
+    fn from_the_start(labels: &[String], most_bytes: usize) -> Self {
+        Self::resumed(
+            vec![Checkpoint { time: DAWN, applied: 0, engine: Arc::new(Engine::testing(labels)) }],
+            most_bytes,
+        )
     }
 
     /// A timeline that stands at or before `time`. It needs all events from its [`Self::floor`] on.
     pub fn rewound(&self, time: Time) -> Self {
         match self.checkpoints.partition_point(|checkpoint| checkpoint.time <= time) {
-            0 => Self::with_memory(self.most_bytes),
+            0 => Self::from_the_start(self.engine.tested_labels(), self.most_bytes),
             count => Self::resumed(self.checkpoints[..count].to_vec(), self.most_bytes),
         }
     }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use faultline_proto::text::{clip, counted};
+use faultline_proto::text::{counted, shortened};
 
 /// The most that a sentence shows of a name from outside.
 const NAME_BYTES: usize = 80;
@@ -36,8 +36,13 @@ pub fn listed_with_counts(ranked: &[(&str, usize)], shown: usize) -> String {
     listed(ranked.iter().map(|(name, count)| format!("{} ({count})", short(name))), shown)
 }
 
-pub fn short(name: &str) -> &str {
-    clip(name, NAME_BYTES)
+pub fn short(name: &str) -> String {
+    shortened(name, NAME_BYTES).into_owned()
+}
+
+/// A name from outside, as one word of a command.
+pub fn shell_word(name: &str) -> String {
+    shlex::try_quote(name).map_or_else(|_| "NAME".to_owned(), Into::into)
 }
 
 /// A number with about as many digits as a reader can use.

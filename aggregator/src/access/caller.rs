@@ -11,15 +11,22 @@ use std::{
     time::{Duration, Instant},
 };
 
-use faultline_proto::{Time, limits, text::clip};
+use faultline_proto::{
+    Time, limits,
+    text::{clip, printable},
+};
+use prost::Message;
 use rustls::pki_types::CertificateDer;
 use tonic::{Extensions, Status};
 
 use super::{
     Access, Right,
     certificate::Subject,
+    local_user::LocalUser,
     policy::{EXPIRY_NOTICE, Policy},
     quiet_log::QuietLog,
+    redact::redact,
+    rights::Need,
     tls::ClientAuthorities,
     tokens::TokenHash,
 };
@@ -35,6 +42,8 @@ pub(super) struct Peer {
     pub address: SocketAddr,
     /// The address that the port was bound to.
     pub listener: SocketAddr,
+    /// Set if either end is on loopback.
+    local_user: Option<LocalUser>,
     /// The certificates that it showed, or `None` on a connection with no TLS.
     chain: Option<Vec<CertificateDer<'static>>>,
     subject: Option<Subject>,
@@ -49,9 +58,22 @@ struct Verdict {
 }
 
 impl Peer {
-    pub fn new(address: SocketAddr, listener: SocketAddr, chain: Option<Vec<CertificateDer<'static>>>) -> Self {
+    pub fn new(
+        address: SocketAddr,
+        listener: SocketAddr,
+        local_user: Option<LocalUser>,
+        chain: Option<Vec<CertificateDer<'static>>>,
+    ) -> Self {
         let subject = chain.iter().flatten().next().and_then(Subject::of);
-        Self { address, listener, chain, subject, verdict: Mutex::default(), admitted: AtomicBool::new(false) }
+        Self {
+            address,
+            listener,
+            local_user,
+            chain,
+            subject,
+            verdict: Mutex::default(),
+            admitted: AtomicBool::new(false),
+        }
     }
 
     /// Whether any of its requests has been let through.
@@ -89,12 +111,9 @@ fn named(name: &str) -> String {
     format!("{:?}", clip(name, limits::NAME_BYTES))
 }
 
-/// What a request needs of its sender.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Need {
-    Nothing,
-    AnyCredential,
-    Right(Right),
+/// The name of a valid credential, as it is recorded.
+fn plain(name: &str) -> String {
+    printable(clip(name, limits::NAME_BYTES)).into_owned()
 }
 
 /// Who sent a request.
@@ -118,12 +137,54 @@ impl Caller {
         self.check(Need::Right(Right::Ingest), Some(node))
     }
 
+    /// Who they are, for the record: a Unix user, or a token's or a certificate's name.
+    pub fn name(&self) -> String {
+        self.standing().map(|standing| standing.name).unwrap_or_default()
+    }
+
+    pub fn may(&self, right: Right) -> bool {
+        self.standing().is_ok_and(|standing| standing.allows(right))
+    }
+
+    /// Makes the call `service`.`method` for them, if they may, and gives as much of the answer as they may see.
+    pub async fn call<Request, Answer, Answering>(
+        &self,
+        (service, method): (&str, &str),
+        request: Request,
+        handler: impl FnOnce(Request) -> Answering,
+    ) -> Result<Answer, Status>
+    where
+        Request: Message + Default + PartialEq,
+        Answer: Message + Default,
+        Answering: Future<Output = Result<Answer, Status>>,
+    {
+        let need = Need::of_call(&format!("/faultline.v1.{service}/{method}"));
+        self.shown()?.check(need, None)?;
+        if need != Need::Right(Right::Health) || self.may(Right::Read) {
+            return handler(request).await;
+        }
+        // Counting what matches a job or a text would tell what is hidden.
+        if redact(&format!("{method}Request"), &request)? != request {
+            return Err(Status::permission_denied("selecting by a job, a user or a text needs the right to read"));
+        }
+        redact(&format!("{method}Response"), &handler(request).await?)
+    }
+
+    fn shown(&self) -> Result<&Shown, Status> {
+        self.0.as_deref().ok_or_else(|| Status::unauthenticated("the request's sender is unknown"))
+    }
+
+    fn standing(&self) -> Result<Standing, Status> {
+        let shown = self.shown()?;
+        shown.standing(&shown.access.policy(), None)
+    }
+
     pub(super) fn new(access: Access, peer: Arc<Peer>, token: Option<TokenHash>) -> Self {
         Self(Some(Arc::new(Shown { access, peer, token })))
     }
 
     pub(super) fn check(&self, need: Need, node: Option<&str>) -> Result<(), Status> {
-        let shown = self.0.as_deref().ok_or_else(|| Status::unauthenticated("the request's sender is unknown"))?;
+        let shown = self.shown()?;
         let outcome = shown.check(need, node);
         match &outcome {
             Ok(()) if need == Need::Nothing => {}
@@ -131,6 +192,18 @@ impl Caller {
             Err(status) => REFUSALS.warn(format_args!("refused {}: {}", shown.peer.address.ip(), status.message())),
         }
         outcome
+    }
+}
+
+/// Who a caller has proved to be, and what that allows.
+struct Standing {
+    name: String,
+    rights: Vec<Right>,
+}
+
+impl Standing {
+    fn allows(&self, needed: Right) -> bool {
+        self.rights.iter().any(|right| right.includes(needed))
     }
 }
 
@@ -147,19 +220,38 @@ impl Shown {
         if policy.check_enough_for(self.peer.listener).is_err() {
             return Err(Status::unavailable("this aggregator listens beyond loopback without TLS and authentication"));
         }
-        if !policy.authenticates() {
+        if matches!(need, Need::RightIfSetUp(_)) && !policy.authenticates() {
             return Ok(());
+        }
+        let standing = self.standing(&policy, node)?;
+        match need {
+            Need::RightOrCluster(_) if standing.allows(Right::Cluster) => Ok(()),
+            Need::Right(right) | Need::RightOrCluster(right) | Need::RightIfSetUp(right) if !standing.allows(right) => {
+                let what = if right == Right::Health { "read health".into() } else { right.to_string() };
+                Err(Status::permission_denied(format!("the {} lacks the right to {what}", standing.name)))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn standing(&self, policy: &Arc<Policy>, node: Option<&str>) -> Result<Standing, Status> {
+        if !policy.authenticates() {
+            let name = match &self.peer.local_user {
+                Some(user) => user.admitted()?.to_owned(),
+                None => format!("someone at {}", self.peer.address.ip()),
+            };
+            return Ok(Standing { name, rights: Right::ALL.into() });
         }
 
         let mut holders = Vec::new();
         let mut rights = Vec::new();
         let other_node = |holder: &str, node: &str| {
-            Status::permission_denied(format!("{holder} does not allow reporting as the node {}", named(node)))
+            Status::permission_denied(format!("the {holder} does not allow reporting as the node {}", named(node)))
         };
         if let Some(authorities) = &policy.authorities
-            && let Some(subject) = self.peer.verified(&policy, authorities)?
+            && let Some(subject) = self.peer.verified(policy, authorities)?
         {
-            let holder = format!("the certificate of {}", named(subject.name()));
+            let holder = format!("certificate {}", plain(subject.name()));
             if let Some(node) = node.filter(|node| !subject.names.iter().any(|name| name == node)) {
                 return Err(other_node(&holder, node));
             }
@@ -171,9 +263,9 @@ impl Shown {
         }
         if let (Some(tokens), Some(hash)) = (&policy.tokens, &self.token) {
             let token = tokens.get(hash).ok_or_else(|| Status::unauthenticated("the token is unknown or revoked"))?;
-            let holder = format!("the token {}", named(&token.name));
+            let holder = format!("token {}", plain(&token.name));
             if let Some(expires) = token.expires.filter(|expires| *expires <= Time::now()) {
-                return Err(Status::unauthenticated(format!("{holder} expired at {expires}")));
+                return Err(Status::unauthenticated(format!("the {holder} expired at {expires}")));
             }
             if let Some(node) = node.filter(|node| token.node.as_ref().is_some_and(|own| own != node)) {
                 return Err(other_node(&holder, node));
@@ -182,15 +274,10 @@ impl Shown {
             holders.push(holder);
         }
 
-        match need {
-            _ if holders.is_empty() && policy.tokens.is_none() => {
-                Err(Status::unauthenticated("a client certificate is needed"))
-            }
-            _ if holders.is_empty() => Err(Status::unauthenticated("a token is needed")),
-            Need::Right(right) if !rights.contains(&right) => {
-                Err(Status::permission_denied(format!("{} lacks the right to {right}", holders.join(" with "))))
-            }
-            _ => Ok(()),
+        match (holders.is_empty(), &policy.tokens) {
+            (true, None) => Err(Status::unauthenticated("a client certificate is needed")),
+            (true, Some(_)) => Err(Status::unauthenticated("a token is needed")),
+            (false, _) => Ok(Standing { name: holders.join(" with the "), rights }),
         }
     }
 }

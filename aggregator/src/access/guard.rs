@@ -20,12 +20,7 @@ use hyper::{
 use hyper_util::service::TowerToHyperService;
 use tonic::{Code, Status};
 
-use super::{
-    Access, Caller, Right,
-    caller::{Need, Peer},
-    policy::is_loopback,
-    tokens::TokenHash,
-};
+use super::{Access, Caller, caller::Peer, policy::is_loopback, rights::Need, tokens::TokenHash};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Protocol {
@@ -34,25 +29,6 @@ pub enum Protocol {
 }
 
 impl Protocol {
-    /// Whatever is not listed needs the most that its port can ask, so a new service or route starts out closed.
-    fn need(self, path: &str) -> Need {
-        let service = path.split('/').nth(1).unwrap_or_default();
-        match (self, service) {
-            // Load balancers and kubelets hold no credential, and learn only whether the aggregator is up.
-            (Self::Grpc, _) if path == "/grpc.health.v1.Health/Check" => Need::Nothing,
-            (Self::Http, _) if path == "/healthz" => Need::Nothing,
-            (Self::Http, _) | (Self::Grpc, "faultline.v1.QueryService") => Need::Right(Right::Read),
-            (Self::Grpc, "faultline.v1.IngestService") => Need::Right(Right::Ingest),
-            (
-                Self::Grpc,
-                "grpc.health.v1.Health"
-                | "grpc.reflection.v1.ServerReflection"
-                | "grpc.reflection.v1alpha.ServerReflection",
-            ) => Need::AnyCredential,
-            (Self::Grpc, _) => Need::Right(Right::Administer),
-        }
-    }
-
     fn refusal(self, status: Status) -> Response {
         if self == Self::Grpc {
             return status.into_http();
@@ -89,7 +65,10 @@ impl Guard {
             let why = "this is the dashboard's port; the gRPC port is 7440 by default";
             return Status::failed_precondition(why).into_http();
         }
-        let need = self.protocol.need(request.uri().path());
+        let need = match self.protocol {
+            Protocol::Grpc => Need::of_call(request.uri().path()),
+            Protocol::Http => Need::of_page(request.method(), request.uri().path()),
+        };
         if self.may_be_rebound(&peer, request.headers()) {
             let why = "this dashboard answers to localhost only; add other names to allowed_hosts under [access]";
             return self.protocol.refusal(Status::permission_denied(why));
@@ -181,16 +160,6 @@ mod tests {
         }
         for header in ["", "Basic flt_a:b", "Digest flt_a:b"] {
             assert_ne!(token_in(header.as_bytes()), token, "{header}");
-        }
-    }
-
-    #[test]
-    fn what_is_not_listed_is_closed() {
-        for path in ["/faultline.v2.New/Call", "//faultline.v1.QueryService/ListFaults", "/healthz", "*", ""] {
-            assert_eq!(Protocol::Grpc.need(path), Need::Right(Right::Administer), "{path}");
-        }
-        for path in ["/new", "/healthz/../metrics", "/grpc.health.v1.Health/Check"] {
-            assert_eq!(Protocol::Http.need(path), Need::Right(Right::Read), "{path}");
         }
     }
 }

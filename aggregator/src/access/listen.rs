@@ -27,6 +27,8 @@ use super::{
     Access,
     caller::Peer,
     guard::{Guard, Protocol},
+    local_user::LocalUser,
+    policy::is_loopback,
     quiet_log::QuietLog,
 };
 use crate::tasks::Tasks;
@@ -161,6 +163,9 @@ async fn handshake(
     if stream.set_nodelay(true).is_err() || !matches!(stream.peek(&mut first).await, Ok(1..)) {
         return Ok(None);
     }
+    // A client of a loopback port can send from any of this machine's addresses.
+    let is_local = is_loopback(address) || is_loopback(listener);
+    let local_user = if is_local { Some(LocalUser::behind(&stream, address).await) } else { None };
     let policy = guard.access.policy();
     let had_authorities = policy.authorities.is_some();
     let tls = policy.tls.as_ref().map(|tls| match guard.protocol {
@@ -171,7 +176,7 @@ async fn handshake(
         let speaks = if first == HTTP2_OPENING { Protocol::Grpc } else { guard.protocol };
         return Ok(Some(Opened {
             stream: Box::new(stream),
-            peer: Peer::new(address, listener, None),
+            peer: Peer::new(address, listener, local_user, None),
             speaks,
             had_authorities,
         }));
@@ -180,7 +185,7 @@ async fn handshake(
     let chain = stream.get_ref().1.peer_certificates().unwrap_or_default().to_vec();
     Ok(Some(Opened {
         stream: Box::new(stream),
-        peer: Peer::new(address, listener, Some(chain)),
+        peer: Peer::new(address, listener, local_user, Some(chain)),
         speaks: guard.protocol,
         had_authorities,
     }))

@@ -10,32 +10,37 @@ mod files;
 mod guard;
 pub mod issue;
 mod listen;
+mod local_user;
 mod policy;
 mod quiet_log;
+mod redact;
+mod rights;
+mod socket_owner;
 mod tls;
 mod tokens;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fmt,
     net::SocketAddr,
     path::PathBuf,
-    str::FromStr,
     sync::{Arc, PoisonError, RwLock},
 };
 
 use self::policy::Policy;
+pub use self::rights::Right;
 pub(crate) use self::{caller::Caller, listen::Listeners};
 
 /// The `[access]` table of the configuration.
-#[derive(Debug, Clone, Default, serde::Deserialize)]
+#[derive(Debug, Clone, Default, serde::Deserialize, serde::Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct AccessConfig {
     /// The certificate chain that turns on TLS on both ports.
     pub tls_cert_file: Option<PathBuf>,
+    /// That certificate's private key.
     pub tls_key_file: Option<PathBuf>,
     /// The authorities that vouch for clients, and their revocation lists.
     pub client_ca_file: Option<PathBuf>,
+    /// The hashes and rights of bearer tokens.
     pub tokens_file: Option<PathBuf>,
     /// The rights of the certificates with these names. Any other may only report as its node.
     pub certificate_rights: BTreeMap<String, BTreeSet<Right>>,
@@ -43,34 +48,6 @@ pub struct AccessConfig {
     pub allowed_hosts: Vec<String>,
     /// Allows listening beyond loopback without TLS and authentication.
     pub insecure: bool,
-}
-
-/// What a credential allows. No right implies another.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Right {
-    Ingest,
-    Read,
-    Administer,
-}
-
-impl fmt::Display for Right {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(match self {
-            Self::Ingest => "ingest",
-            Self::Read => "read",
-            Self::Administer => "administer",
-        })
-    }
-}
-
-impl FromStr for Right {
-    type Err = &'static str;
-
-    fn from_str(name: &str) -> Result<Self, Self::Err> {
-        let mut rights = [Self::Ingest, Self::Read, Self::Administer].into_iter();
-        rights.find(|right| right.to_string() == name).ok_or("expected ingest, read or administer")
-    }
 }
 
 /// The credentials in force.

@@ -18,13 +18,14 @@ const LEAST_AGE: Duration = Duration::from_secs(24 * 3600);
 const LEAST_EVENTS_SPARED: u64 = 10_000;
 
 /// A timeline at the saved checkpoint, or else at the start of history.
-pub async fn resume(store: &Store) -> Timeline {
+pub async fn resume(store: &Store, test_labels: &[String]) -> Timeline {
     let saved = store.checkpoint(true).await.unwrap_or_else(|error| {
         tracing::warn!("cannot read the alert rules' checkpoint, so all history is replayed: {error}");
         None
     });
-    let Some(checkpoint) = off_the_runtime(|| Checkpoint::from_bytes(&saved?.state)).await else {
-        return Timeline::default();
+    let checkpoint = off_the_runtime(|| Checkpoint::from_bytes(&saved?.state)).await;
+    let Some(checkpoint) = checkpoint.filter(|it| it.tested_labels() == test_labels) else {
+        return Timeline::testing(test_labels);
     };
     tracing::info!("the alert rules resume from their checkpoint of {}", checkpoint.time());
     checkpoint.into()

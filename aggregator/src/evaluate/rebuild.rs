@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use faultline_correlate::{Record, Timeline};
+use faultline_correlate::{Replay, Timeline};
 use faultline_proto::Time;
-use futures_util::StreamExt;
+use futures_util::{StreamExt, TryStreamExt};
 use tokio::time::Instant;
 
-use crate::store::{self, Detail, Store};
+use crate::store::{self, Detail, Scope, Store};
 use crate::tasks::off_the_runtime;
 
 const CHUNK: usize = 4096;
@@ -24,22 +24,27 @@ const REFRESH_REST: u32 = 99;
 const REFRESH_REACH: Duration = Duration::from_secs(7 * 24 * 3600);
 const RETRY: Duration = Duration::from_secs(3);
 
-/// Reads into a rewound timeline all that it needs.
-pub async fn rebuild(store: Store, mut timeline: Timeline) -> store::Result<Timeline> {
+/// A history of so many faults takes seconds to replay.
+const LONG: u64 = 200_000;
+
+/// Reads into a rewound timeline all that it needs. With `needs_first` it may read only [`Scope::Nodes`], if that is
+/// much quicker, and says which it did.
+pub async fn rebuild(store: Store, timeline: Timeline, needs_first: bool) -> store::Result<(Timeline, Scope)> {
+    let (faults, of_nodes) = store.history_length(timeline.floor()).await?;
+    let is_long = faults >= LONG;
+    let scope = if needs_first && is_long && of_nodes < faults / 4 { Scope::Nodes } else { Scope::All };
     let since = Some(timeline.floor()).filter(|&floor| floor > Time::default());
-    let mut chunks = store.history(since, None, Detail::Slim).chunks(CHUNK);
-    while let Some(chunk) = chunks.next().await {
-        let events = chunk.into_iter().collect::<store::Result<Vec<_>>>()?;
-        timeline = off_the_runtime(move || {
-            let reached = events.last().map(|event| event.at().min(Time::now()));
-            // Only the nodes' lines from before `since` are too late, and the checkpoint has those.
-            events.into_iter().for_each(|event| timeline.insert(Record::slim(event)).unwrap_or_default());
-            reached.into_iter().for_each(|time| timeline.advance_before(time));
-            timeline
-        })
-        .await;
+    let mut chunks = store.history(since, None, Detail::Slim, scope).try_chunks(CHUNK);
+    let mut replay = off_the_runtime(move || Replay::new(timeline, Time::now(), is_long)).await;
+    let mut next = chunks.next().await;
+    while let Some(events) = next.transpose().map_err(|error| error.1)? {
+        let applied = off_the_runtime(move || {
+            replay.take(events, Time::now());
+            replay
+        });
+        (replay, next) = tokio::join!(biased; applied, chunks.next());
     }
-    Ok(timeline)
+    Ok((off_the_runtime(|| replay.finish()).await, scope))
 }
 
 /// History that the timeline lacks.

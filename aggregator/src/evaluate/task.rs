@@ -1,9 +1,9 @@
 //! The task that feeds the timeline and publishes its alerts.
 
-use std::{mem, sync::Arc, time::Duration};
+use std::{mem, time::Duration};
 
 use faultline_correlate::{Record, Timeline, TooLate};
-use faultline_proto::{Alert, GpuHealth, Time};
+use faultline_proto::{GpuHealth, Time};
 use prometheus_client::{
     metrics::{counter::Counter, gauge::Gauge},
     registry::Registry,
@@ -16,31 +16,35 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     SharedTimeline,
+    publish::Publisher,
     rebuild::{Schedule, rebuild},
 };
 use crate::{
-    notify::Notifier,
-    store::{self, Store},
+    store::{self, Scope, Store},
+    troubles::{Trouble, Troubles, Unevaluated},
 };
 
 /// The least time between steps. A slow step is followed by a rest as long as itself, up to the second.
 const STEP_EVERY: [Duration; 2] = [Duration::from_millis(200), Duration::from_millis(500)];
 /// With this many records waiting, a step starts at once.
 const MOST_WAITING: usize = 100_000;
+/// A replay that takes longer goes on behind a server that is already taking reports and paging.
+pub const START_PATIENCE: Duration = Duration::from_secs(5);
 
 pub enum Message {
-    Records(Vec<Record>),
+    Records(Vec<Record>, Vec<Unevaluated>),
     Settle(oneshot::Sender<()>),
 }
 
 struct Rebuilding {
-    task: AbortOnDropHandle<store::Result<Timeline>>,
+    task: AbortOnDropHandle<store::Result<(Timeline, Scope)>>,
     from: Time,
     started: Instant,
     /// The oldest event observed since it started, which it may or may not have read.
     oldest_meanwhile: Option<Time>,
     /// Those who asked to settle, and need no more than this rebuild.
     waiting: Vec<oneshot::Sender<()>>,
+    too_late: Vec<Unevaluated>,
 }
 
 #[derive(Default)]
@@ -54,23 +58,29 @@ struct Metrics {
 
 pub struct Task {
     store: Store,
-    notifier: Notifier,
+    publisher: Publisher,
+    troubles: Troubles,
     timeline: SharedTimeline,
     gpu_health: watch::Sender<Option<Vec<GpuHealth>>>,
     metrics: Metrics,
     records: Vec<Record>,
+    /// The doubts that those records raise, and the doubts of records that need a rebuild.
+    unevaluated: Vec<Unevaluated>,
+    too_late: Vec<Unevaluated>,
     waiting: Vec<oneshot::Sender<()>>,
     schedule: Schedule,
     rebuilding: Option<Rebuilding>,
-    /// Whether stored history has been replayed. Nothing is published before.
-    is_whole: bool,
-    published: Option<Vec<Arc<Alert>>>,
+    /// How much of stored history has been replayed.
+    replayed: Option<Scope>,
+    /// Where the first replay starts, and when it did.
+    start: (Time, Instant),
 }
 
 impl Task {
     pub fn new(
         store: Store,
-        notifier: Notifier,
+        publisher: Publisher,
+        troubles: Troubles,
         timeline: SharedTimeline,
         gpu_health: watch::Sender<Option<Vec<GpuHealth>>>,
         registry: &mut Registry,
@@ -87,24 +97,28 @@ impl Task {
         let help = "When the alert rules last ran on whole history";
         registry.register("rules_evaluated_timestamp_seconds", help, metrics.evaluated_at.clone());
         let schedule = Schedule::new(Instant::now());
-        let (records, waiting, rebuilding, is_whole, published) = Default::default();
+        let (records, unevaluated, too_late, waiting, rebuilding, replayed) = Default::default();
         Self {
             store,
-            notifier,
+            publisher,
+            troubles,
             timeline,
             gpu_health,
             metrics,
             records,
+            unevaluated,
+            too_late,
             waiting,
             schedule,
             rebuilding,
-            is_whole,
-            published,
+            replayed,
+            start: (Time::default(), Instant::now()),
         }
     }
 
     /// The timeline lacks all history from `start` on.
     pub async fn run(mut self, start: Time, mut inbox: mpsc::Receiver<Message>) {
+        self.start.0 = start;
         self.schedule.notice_gap(start, Instant::now());
         let mut next_step = Instant::now();
         loop {
@@ -119,7 +133,8 @@ impl Task {
                 rebuilt = rebuilt => self.finish_rebuild(rebuilt.map_err(anyhow::Error::from).and_then(|it| Ok(it?))).await,
                 () = tokio::time::sleep_until(next_step) => {}
                 message = inbox.recv() => match message {
-                    Some(Message::Records(records)) => {
+                    Some(Message::Records(records, unevaluated)) => {
+                        self.unevaluated.extend(unevaluated);
                         self.records.extend(records);
                         if self.records.len() < MOST_WAITING {
                             continue;
@@ -135,18 +150,22 @@ impl Task {
         }
     }
 
+    fn is_whole(&self) -> bool {
+        self.replayed == Some(Scope::All)
+    }
+
     async fn step(&mut self) {
         let records = mem::take(&mut self.records);
         self.metrics.events.inc_by(records.len() as u64);
         if let Some(rebuilding) = &mut self.rebuilding {
             rebuilding.oldest_meanwhile = records.iter().map(Record::time).chain(rebuilding.oldest_meanwhile).min();
         }
-        let is_unpublished = self.published.is_none();
+        let (is_whole, mut unevaluated) = (self.is_whole(), mem::take(&mut self.unevaluated));
         let (late, state) = self
             .timeline
             .with(move |timeline| {
                 let late: Vec<TooLate> = records.into_iter().filter_map(|it| timeline.insert(it).err()).collect();
-                let has_changed = timeline.advance(Time::now()) || is_unpublished;
+                let has_changed = timeline.advance(Time::now()) || !is_whole;
                 let engine = timeline.engine();
                 (late, has_changed.then(|| (engine.alerts().cloned().collect(), engine.gpu_health())))
             })
@@ -154,55 +173,64 @@ impl Task {
         self.metrics.late_events.inc_by(late.len() as u64);
         if let Some(oldest) = late.iter().map(|late| late.0).min() {
             self.schedule.notice_gap(oldest, Instant::now());
+            self.too_late.append(&mut unevaluated);
         }
-        if self.is_whole {
+        if self.is_whole() {
             self.metrics.evaluated_at.set(Time::now().seconds());
-            if let Some((alerts, gpu_health)) = state {
-                self.publish(alerts, gpu_health).await;
+        }
+        let alerts = state.map(|(alerts, gpu_health)| {
+            self.gpu_health.send_replace(self.replayed.map(|_| gpu_health));
+            alerts
+        });
+        drop(unevaluated);
+        match alerts {
+            Some(alerts) if self.is_whole() => self.publisher.publish(alerts).await,
+            Some(alerts) if self.start.1.elapsed() > START_PATIENCE => {
+                self.publisher.publish_before_replay(alerts, self.start.0).await;
             }
+            _ => self.publisher.follow_store().await,
         }
         self.waiting.retain(|sender| !sender.is_closed());
         if self.rebuilding.is_none() {
             self.start_rebuild_if_due().await;
         }
-        if self.is_whole && !self.schedule.has_gap() && self.rebuilding.is_none() {
+        if self.is_whole() && !self.schedule.has_gap() && self.rebuilding.is_none() {
             self.waiting.drain(..).for_each(|sender| sender.send(()).unwrap_or_default());
         }
     }
 
-    async fn publish(&mut self, alerts: Vec<Arc<Alert>>, gpu_health: Vec<GpuHealth>) {
-        self.gpu_health.send_replace(Some(gpu_health));
-        let is_same = |(a, b): (&Arc<Alert>, &Arc<Alert>)| Arc::ptr_eq(a, b) || a == b;
-        let is_known = |known: &Vec<_>| known.len() == alerts.len() && known.iter().zip(&alerts).all(is_same);
-        if !self.published.as_ref().is_some_and(is_known) {
-            self.notifier.publish(alerts.iter().map(|alert| Alert::clone(alert)).collect()).await;
-        }
-        self.published = Some(alerts);
-    }
-
     async fn start_rebuild_if_due(&mut self) {
-        let is_awaited = !self.is_whole || !self.waiting.is_empty();
+        let is_awaited = !self.is_whole() || !self.waiting.is_empty();
         let Some(from) = self.schedule.take_due(Instant::now(), is_awaited) else { return };
         let rewound = self.timeline.with(move |timeline| timeline.rewound(from)).await;
         self.rebuilding = Some(Rebuilding {
-            task: AbortOnDropHandle::new(tokio::spawn(rebuild(self.store.clone(), rewound))),
+            task: AbortOnDropHandle::new(tokio::spawn(rebuild(
+                self.store.clone(),
+                rewound,
+                self.replayed.is_none() && from == Time::default(),
+            ))),
             from,
             started: Instant::now(),
             oldest_meanwhile: None,
             waiting: mem::take(&mut self.waiting),
+            too_late: mem::take(&mut self.too_late),
         });
     }
 
-    async fn finish_rebuild(&mut self, outcome: anyhow::Result<Timeline>) {
-        let Some(Rebuilding { from, started, oldest_meanwhile, mut waiting, .. }) = self.rebuilding.take() else {
+    async fn finish_rebuild(&mut self, outcome: anyhow::Result<(Timeline, Scope)>) {
+        let Some(Rebuilding { from, started, oldest_meanwhile, mut waiting, mut too_late, .. }) =
+            self.rebuilding.take()
+        else {
             return;
         };
-        let mut rebuilt = match outcome {
+        let (mut rebuilt, scope) = match outcome {
             Ok(rebuilt) => rebuilt,
             Err(error) => {
                 tracing::warn!("the alert rules could not read history, and will try again: {error:#}");
                 self.metrics.rebuild_errors.inc();
+                self.troubles.raise(Trouble::Unreadable, error, Time::now());
                 self.schedule.failed(from, Instant::now());
+                self.too_late.append(&mut too_late);
                 return self.waiting.append(&mut waiting);
             }
         };
@@ -221,8 +249,16 @@ impl Task {
         if let Some(missed) = oldest_meanwhile.filter(|&oldest| oldest < floor) {
             self.schedule.notice_gap(missed, Instant::now());
         }
-        self.is_whole = true;
-        self.publish(alerts, gpu_health).await;
+        self.replayed = Some(scope);
+        self.gpu_health.send_replace(Some(gpu_health));
+        self.troubles.know_needs();
+        if scope == Scope::Nodes {
+            self.schedule.notice_gap(from, Instant::now());
+            return self.waiting.append(&mut waiting);
+        }
+        [Trouble::Replaying, Trouble::Unreadable].into_iter().for_each(|it| self.troubles.end(it, Time::now()));
+        drop(too_late);
+        self.publisher.publish(alerts).await;
         waiting.into_iter().for_each(|sender| sender.send(()).unwrap_or_default());
     }
 }

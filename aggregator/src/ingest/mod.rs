@@ -4,16 +4,16 @@
 //! again what was not acknowledged, which the store's keys make harmless.
 
 mod batch;
-mod check;
 mod clock;
-mod outlet;
+mod fanout;
+pub(crate) mod metrics;
 mod ranks;
 mod silence;
 mod stream;
 mod writer;
 
 pub(crate) use batch::Batch;
-pub(crate) use outlet::Outlet;
+pub(crate) use fanout::Fanout;
 pub(crate) use silence::watch_for_silence;
 pub(crate) use stream::Ingest;
 pub(crate) use writer::Writer;

@@ -1,16 +1,23 @@
 //! One agent's stream of batches.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use faultline_proto::{Clearance, ReportRequest, ReportResponse, Time, ingest_service_server::IngestService};
+use faultline_correlate::history::check;
+use faultline_proto::{
+    Clearance, GpuHealth, Need, ReportRequest, ReportResponse, Time, ingest_service_server::IngestService,
+};
 use futures_util::{StreamExt, stream::BoxStream};
 use prost::Message;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Batch, check, clock::Clock};
-use crate::{App, access::Caller, metrics::Metrics, roster::MOST_NODES};
+use super::{Batch, Writer, clock::Clock, metrics::Metrics};
+use crate::{
+    access::Caller,
+    evaluate::Evaluator,
+    roster::{MOST_NODES, Roster},
+};
 
 /// No more is read from a stream until one of these is durable, so a storm takes only its turn.
 const BATCHES_IN_FLIGHT: usize = 4;
@@ -20,10 +27,14 @@ const SMALL_BATCH_BYTES: usize = 64 << 10;
 
 #[derive(Clone)]
 pub(crate) struct Ingest {
-    app: App,
+    roster: Roster,
+    evaluator: Evaluator,
+    writer: Writer,
     metrics: Metrics,
     room_for_small: Arc<Semaphore>,
     room_for_large: Arc<Semaphore>,
+    /// How long a quiet machine still counts as running.
+    patience: Duration,
     stopping: CancellationToken,
 }
 
@@ -31,6 +42,8 @@ struct Agent {
     ingest: Ingest,
     caller: Caller,
     node: Option<String>,
+    /// That of its latest state.
+    boot_id: Option<String>,
     clock: Clock,
     clearances_sent: Vec<Clearance>,
     /// Shared with each batch in flight.
@@ -38,9 +51,16 @@ struct Agent {
 }
 
 impl Ingest {
-    pub fn new(app: App, metrics: Metrics, stopping: CancellationToken) -> Self {
+    pub fn new(
+        roster: Roster,
+        evaluator: Evaluator,
+        writer: Writer,
+        metrics: Metrics,
+        patience: Duration,
+        stopping: CancellationToken,
+    ) -> Self {
         let room = || Arc::new(Semaphore::new(ROOM_BYTES));
-        Self { app, metrics, room_for_small: room(), room_for_large: room(), stopping }
+        Self { roster, evaluator, writer, metrics, room_for_small: room(), room_for_large: room(), patience, stopping }
     }
 
     fn reserve(&self, bytes: usize) -> Result<OwnedSemaphorePermit, Status> {
@@ -75,6 +95,7 @@ impl Agent {
             ingest,
             caller,
             node: None,
+            boot_id: None,
             clock: Clock::default(),
             clearances_sent: Vec::new(),
             in_flight: Arc::default(),
@@ -90,27 +111,35 @@ impl Agent {
         if let Some(sent_at) = report.sent_at {
             self.set_clock(&node, sent_at, now);
         }
-        let room = self.ingest.reserve(report.encoded_len())?;
-        let (batch, refusals) = Batch::of_report(report, self.clock, now)?;
+        let bytes = report.encoded_len();
+        let room = self.ingest.reserve(bytes)?;
+        let (mut batch, refusals) = Batch::of_report(report, self.clock, now)?;
+        // An agent fills a batch if it can, so this holds however far its clock is off.
+        if bytes <= SMALL_BATCH_BYTES && !batch.heartbeats.is_empty() {
+            batch.drained.push((node.clone(), now));
+        }
+        for heartbeat in &mut batch.heartbeats {
+            self.ingest.roster.compare_boots(heartbeat, &mut self.boot_id, self.ingest.patience);
+        }
         if let Some(first) = refusals.first() {
             self.ingest.metrics.records_refused.inc_by(refusals.len() as u64);
             tracing::warn!("refused {} of {node}'s records; {first}", refusals.len());
         }
-        let clearances = self.new_clearances(&node);
-        let written = self.ingest.app.writer.enqueue(batch, Some(room));
-        let (roster, in_flight) = (self.ingest.app.roster.clone(), self.in_flight.clone());
+        let (clearances, needs) = (self.new_clearances(&node), self.unlisted_needs(&node));
+        let written = self.ingest.writer.enqueue(batch, Some(room));
+        let (roster, in_flight) = (self.ingest.roster.clone(), self.in_flight.clone());
         Ok(async move {
             written.await?;
             drop(in_flight);
             let now = Time::now();
             let until = roster.read(&node, |entry| entry.maintenance_until(now)).flatten();
             let maintenance_seconds_left = until.map_or(0, |until| until.since(now).as_secs().max(1));
-            Ok(ReportResponse { sequence, refusals, maintenance_seconds_left, clearances })
+            Ok(ReportResponse { sequence, refusals, maintenance_seconds_left, clearances, needs })
         })
     }
 
     fn new_clearances(&mut self, node: &str) -> Vec<Clearance> {
-        let known = self.ingest.app.roster.read(node, |entry| entry.clearances.clone()).unwrap_or_default();
+        let known = self.ingest.roster.read(node, |entry| entry.clearances.clone()).unwrap_or_default();
         let unsent = known.iter().filter(|clearance| !self.clearances_sent.contains(clearance));
         let for_the_agent = |clearance: &Clearance| Clearance {
             time: clearance.time.map(|time| self.clock.as_shown(time)),
@@ -121,6 +150,30 @@ impl Agent {
         unsent
     }
 
+    /// A board keeps its need when it is moved, and when its node starts with an empty state folder.
+    fn unlisted_needs(&self, node: &str) -> Vec<Need> {
+        let mut needs = self.ingest.evaluator.needs_of(node);
+        needs.retain(|need| need.follows_the_board);
+        if needs.is_empty() {
+            return Vec::new();
+        }
+        let listed = self.ingest.roster.read(node, |entry| entry.listed_needs()).unwrap_or_default();
+        needs.retain(|need| listed.iter().all(|own| (&own.pci, own.action) != (&need.pci, need.action)));
+        let for_the_agent = |need: GpuHealth| Need {
+            since: need.since.map(|time| self.clock.as_shown(time)),
+            last_time: need.last_time.map(|time| self.clock.as_shown(time)),
+            pci: need.pci,
+            gpu_uuid: need.gpu_uuid,
+            action: need.action,
+            severity: need.severity,
+            kind: need.kind,
+            summary: need.reason,
+            fault_id: need.fault_id,
+            ..Need::default()
+        };
+        needs.into_iter().map(for_the_agent).collect()
+    }
+
     fn identify(&mut self, node: &str, now: Time) -> Result<(), Status> {
         check::name("node", node)
             .map_err(|reason| Status::invalid_argument(format!("the batch is refused: {reason}")))?;
@@ -128,7 +181,7 @@ impl Agent {
         if self.node.get_or_insert_with(|| node.to_owned()) != node {
             return Err(Status::invalid_argument("a stream speaks for one node"));
         }
-        if !self.ingest.app.roster.hear(node, now) {
+        if !self.ingest.roster.hear(node, now) {
             return Err(Status::resource_exhausted(format!("this aggregator already knows {MOST_NODES} nodes")));
         }
         Ok(())
@@ -148,5 +201,8 @@ impl Agent {
 impl Drop for Agent {
     fn drop(&mut self) {
         self.ingest.metrics.agents_connected.dec();
+        if let Some((node, boot_id)) = self.node.as_ref().zip(self.boot_id.as_ref()) {
+            self.ingest.roster.disconnect(node, boot_id);
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! The one task that writes what agents report. Batches from all of them share each insert.
 
 use std::{
+    ops::Range,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
@@ -8,17 +9,18 @@ use std::{
     time::Duration,
 };
 
+use faultline_proto::{Event, Time};
 use tokio::{
     sync::{OwnedSemaphorePermit, mpsc, oneshot},
     time::{Instant, sleep, timeout_at},
 };
 use tonic::Status;
 
-use super::{Batch, Outlet};
+use super::{Batch, Fanout, metrics::Metrics};
 use crate::{
-    metrics::Metrics,
-    store::{self, Heartbeat, Store},
+    store::{self, Heartbeat, Resolution, Store},
     tasks::Tasks,
+    troubles::Trouble,
 };
 
 /// Every insert makes a part that ClickHouse must merge, so commits keep at least this far apart.
@@ -28,11 +30,14 @@ const RECORDS_PER_COMMIT: usize = 50_000;
 /// Long enough for the embedded engine to restart without every agent having to reconnect.
 const RETRY_TIME: Duration = Duration::from_secs(5);
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
+/// Longer than an agent waits before it sends again. With no report to try, a failure would never be seen to end.
+const PROBE_AFTER: Duration = Duration::from_secs(15);
 
 #[derive(Clone)]
 pub(crate) struct Writer {
     /// Bounded by the permits that its entries hold, and by the limit on calls in progress.
     queue: mpsc::UnboundedSender<Queued>,
+    fanout: Fanout,
     turns: Arc<AtomicU64>,
 }
 
@@ -41,12 +46,12 @@ struct Queued {
     waiter: Waiter,
 }
 
-/// Someone who waits for a batch, and the room that it holds.
+/// Someone who waits for a batch, and the room that it holds if it is an agent's.
 type Waiter = (oneshot::Sender<store::Result<()>>, Option<OwnedSemaphorePermit>);
 
 struct Task {
     store: Store,
-    outlet: Outlet,
+    fanout: Fanout,
     committed: mpsc::Sender<(Batch, Vec<Waiter>)>,
     metrics: Metrics,
     turns: Arc<AtomicU64>,
@@ -54,12 +59,12 @@ struct Task {
 }
 
 impl Writer {
-    pub fn start(store: Store, outlet: Outlet, metrics: Metrics, tasks: &Tasks) -> Self {
+    pub fn start(store: Store, fanout: Fanout, metrics: Metrics, tasks: &Tasks) -> Self {
         let (queue, queued) = mpsc::unbounded_channel();
-        let writer = Self { queue, turns: Arc::default() };
+        let writer = Self { queue, fanout: fanout.clone(), turns: Arc::default() };
         let (committed, to_announce) = mpsc::channel(1);
-        tasks.spawn_until_stopped(announce(outlet.clone(), to_announce));
-        let task = Task { store, outlet, committed, metrics, turns: writer.turns.clone(), is_failing: false };
+        tasks.spawn_until_stopped(announce(fanout.clone(), to_announce));
+        let task = Task { store, fanout, committed, metrics, turns: writer.turns.clone(), is_failing: false };
         tasks.spawn_until_stopped(task.run(queued));
         writer
     }
@@ -71,9 +76,10 @@ impl Writer {
     /// Queues the batch at once, so that batches are written in the order of these calls. `room` is held until then.
     pub(super) fn enqueue(
         &self,
-        batch: Batch,
+        mut batch: Batch,
         room: Option<OwnedSemaphorePermit>,
     ) -> impl Future<Output = Result<(), Status>> + use<> {
+        self.fanout.doubt(&mut batch);
         let (done, outcome) = oneshot::channel();
         self.queue.send(Queued { batch, waiter: (done, room) }).ok();
         async move {
@@ -93,20 +99,28 @@ impl Task {
         let mut last_commit = Instant::now();
         loop {
             self.turns.fetch_add(1, Ordering::Relaxed);
-            let (mut batch, mut waiting) = (Batch::default(), Vec::new());
+            let (mut batch, mut waiting, mut reported) = (Batch::default(), Vec::new(), Vec::new());
             let mut due = Instant::now() + Duration::from_secs(1);
             while batch.len() < RECORDS_PER_COMMIT {
                 let Ok(next) = timeout_at(due, queue.recv()).await else { break };
                 let Some(next) = next else { return };
+                if next.waiter.1.is_some() {
+                    reported.push(batch.faults.len()..batch.faults.len() + next.batch.faults.len());
+                }
                 batch.append(next.batch);
                 waiting.push(next.waiter);
                 due = last_commit + if batch.is_urgent() { URGENT_PACE } else { ROUTINE_PACE };
             }
             if waiting.is_empty() {
+                if self.is_failing && last_commit.elapsed() > PROBE_AFTER {
+                    last_commit = Instant::now();
+                    let outcome = self.store.try_writing().await;
+                    self.note(&outcome);
+                }
                 continue;
             }
             last_commit = Instant::now();
-            let outcome = self.commit(&mut batch).await;
+            let outcome = self.commit(&mut batch, reported).await;
             self.metrics.commit_seconds.observe(last_commit.elapsed().as_secs_f64());
             match outcome {
                 Ok(()) => drop(self.committed.send((batch, waiting)).await),
@@ -115,46 +129,73 @@ impl Task {
         }
     }
 
-    async fn commit(&mut self, batch: &mut Batch) -> store::Result<()> {
-        self.outlet.place_job_faults(batch);
-        batch.events.extend(self.outlet.roster.changes(&batch.heartbeats));
+    /// `reported` says which of the faults are agents'.
+    async fn commit(&mut self, batch: &mut Batch, mut reported: Vec<Range<usize>>) -> store::Result<()> {
+        self.fanout.place_job_faults(batch);
+        self.fanout.roster.add_cluster_labels(&mut batch.heartbeats);
+        batch.events.extend(self.fanout.roster.changes(&batch.heartbeats));
         let give_up = Instant::now() + RETRY_TIME;
-        while let Err(error) = self.insert(batch).await {
-            self.turns.fetch_add(1, Ordering::Relaxed);
-            self.metrics.write_errors.inc();
-            if !std::mem::replace(&mut self.is_failing, true) {
-                tracing::warn!("cannot store reports, so agents keep them for now: {error}");
+        loop {
+            let outcome = self.insert(batch).await;
+            self.note(&outcome);
+            if outcome.is_ok() {
+                break;
             }
+            // An agent sends a fault until it is stored, so it is history to be, and its alert need not wait.
+            let faults = reported.drain(..).flat_map(|range| &batch.faults[range]);
+            self.fanout.evaluator.observe(faults.cloned().map(Event::Fault).collect(), Vec::new()).await;
             if Instant::now() > give_up {
-                return Err(error);
+                self.fanout.troubles.miss_reports(Time::now());
+                return outcome;
             }
             sleep(RETRY_PAUSE).await;
         }
-        if std::mem::take(&mut self.is_failing) {
-            tracing::info!("reports are being stored again");
-        }
         self.metrics.count_stored(batch);
-        self.outlet.roster.update(&batch.events, &batch.heartbeats);
+        self.fanout.roster.update(&batch.events, &batch.heartbeats);
         Ok(())
+    }
+
+    fn note(&mut self, outcome: &store::Result<()>) {
+        self.turns.fetch_add(1, Ordering::Relaxed);
+        let (troubles, now) = (&self.fanout.troubles, Time::now());
+        let was_failing = std::mem::replace(&mut self.is_failing, outcome.is_err());
+        match outcome {
+            Ok(()) if was_failing => {
+                tracing::info!("reports are being stored again");
+                [Trouble::DiskFull, Trouble::Unwritable].into_iter().for_each(|trouble| troubles.end(trouble, now));
+            }
+            Ok(()) => {}
+            Err(error) => {
+                let is_full = matches!(error, store::Error::DiskFull(_));
+                troubles.raise(if is_full { Trouble::DiskFull } else { Trouble::Unwritable }, error, now);
+                self.metrics.write_errors.inc();
+                if !was_failing {
+                    tracing::warn!("cannot store reports, so agents keep them for now: {error}");
+                }
+            }
+        }
     }
 
     async fn insert(&self, batch: &Batch) -> store::Result<()> {
         let heartbeats = latest_of_each_node(&batch.heartbeats);
-        let (faults, events, heartbeats, samples, jobs) = tokio::join!(
+        let (faults, events, heartbeats, samples, hourly, jobs, endings, mutes) = tokio::join!(
             self.store.insert_faults(&batch.faults),
             self.store.insert_node_events(&batch.events),
             self.store.insert_heartbeats(&heartbeats),
-            self.store.insert_samples(&batch.samples),
+            self.store.insert_samples(Resolution::Each, &batch.samples),
+            self.store.insert_samples(Resolution::Hourly, &batch.hourly_samples),
             self.store.insert_job_presences(&batch.jobs),
+            self.store.insert_endings(&batch.endings),
+            self.store.put_mutes(&batch.mutes),
         );
-        faults.and(events).and(heartbeats).and(samples).and(jobs)
+        faults.and(events).and(heartbeats).and(samples).and(hourly).and(jobs).and(endings).and(mutes)
     }
 }
 
 /// Runs beside the next commit. A writer is answered only once the alert rules have its records.
-async fn announce(outlet: Outlet, mut committed: mpsc::Receiver<(Batch, Vec<Waiter>)>) {
+async fn announce(fanout: Fanout, mut committed: mpsc::Receiver<(Batch, Vec<Waiter>)>) {
     while let Some((batch, waiting)) = committed.recv().await {
-        outlet.announce(batch).await;
+        fanout.announce(batch).await;
         answer(waiting, &Ok(()));
     }
 }

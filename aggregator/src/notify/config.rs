@@ -13,7 +13,7 @@ use url::{Host, Url};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
-    labels::{Filter, Patterns},
+    filter::{Filter, Patterns},
     payload::Format,
     receiver::Receiver,
     setting::Setting,
@@ -25,20 +25,35 @@ const MOST_NAME_BYTES: usize = 64;
 const DEFAULT_TIMEOUT_SECONDS: u64 = 15;
 const MOST_TIMEOUT_SECONDS: u64 = 300;
 const ALERTMANAGER_PATH: &str = "/api/v2/alerts";
+const PAGERDUTY_URL: &str = "https://events.pagerduty.com/v2/enqueue";
 
 /// One `[[receiver]]` of the configuration.
 #[derive(Debug, Clone, Default, serde::Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ReceiverConfig {
+    /// How logs, metrics and `deliveries` know it. A new name hears again of whatever is firing.
     name: Option<String>,
+    /// Where alerts are posted. Redirects are not followed, and the proxy variables apply except to loopback. For
+    /// PagerDuty it is by default the US address.
     url: Option<Setting>,
+    /// `webhook`, `slack`, `pagerduty` or `alertmanager`. A `routing_key`, a URL on `hooks.slack.com`, or one that
+    /// ends in `/api/v2/alerts`, implies its format, and the default is otherwise `webhook`.
     format: Option<Format>,
+    /// The integration key of a PagerDuty service.
+    routing_key: Option<Setting>,
+    /// `info`, `warning` (the default) or `critical`.
     least_severity: Option<Severity>,
+    /// Labels that an alert must all have, each with a pattern or a list of them.
     only: BTreeMap<String, Patterns>,
+    /// Labels of which it must have none.
     except: BTreeMap<String, Patterns>,
+    /// Further request headers.
     headers: BTreeMap<String, Setting>,
+    /// Signs each request, as Standard Webhooks does. A file may hold several, one a line.
     signing_secret: Option<Setting>,
+    /// The authorities that may vouch for the receiver, in place of the system's.
     ca_file: Option<PathBuf>,
+    /// For one request: 15 by default, and up to 300.
     timeout_seconds: Option<u64>,
 }
 
@@ -50,36 +65,47 @@ impl ReceiverConfig {
 
     fn load(&self) -> anyhow::Result<Receiver> {
         let mut url = self.url()?;
-        let format = self.format.unwrap_or_else(|| format_of(&url));
+        let format = self.given_format().unwrap_or_else(|| format_of(&url));
+        let routing_key = match (&self.routing_key, format) {
+            (Some(key), Format::PagerDuty) => key.read().context("routing_key")?,
+            (None, Format::PagerDuty) => bail!("it has no routing_key, which PagerDuty calls the integration key"),
+            (Some(_), _) => bail!("a routing_key is only for the format pagerduty"),
+            (None, _) => String::new(),
+        };
+        let least_severity = self.least_severity.unwrap_or(Severity::Warning);
         if format == Format::Alertmanager {
             let base = url.path().trim_end_matches('/').trim_end_matches(ALERTMANAGER_PATH);
             url.set_path(&format!("{base}{ALERTMANAGER_PATH}"));
         }
         let signer = self.signing_secret.as_ref().map(|secret| Signer::new(&secret.read()?));
         Ok(Receiver {
-            name: self.name(format, &url)?,
+            name: self.name(format, &format!("{url}{routing_key}"))?,
             format,
-            filter: Filter {
-                least_severity: self.least_severity.unwrap_or(Severity::Warning),
-                only: self.only.clone(),
-                except: self.except.clone(),
-            },
+            filter: Filter::new(least_severity, &self.only, &self.except).map_err(anyhow::Error::msg)?,
+            routing_key,
             signer: signer.transpose().context("signing_secret")?,
             client: self.client(&url)?,
             url,
         })
     }
 
+    fn given_format(&self) -> Option<Format> {
+        self.format.or(self.routing_key.as_ref().map(|_| Format::PagerDuty))
+    }
+
     fn url(&self) -> anyhow::Result<Url> {
-        let text = self.url.as_ref().context("it has no url")?.read().context("url")?;
+        let text = match &self.url {
+            None if self.given_format() == Some(Format::PagerDuty) => PAGERDUTY_URL.to_owned(),
+            url => url.as_ref().context("it has no url")?.read().context("url")?,
+        };
         let url = Url::parse(&text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         url.context("its URL is not an address such as https://alerts.example.org/hook")
     }
 
-    /// The ledger goes by name, so a made-up one must not depend on the order of the receivers.
-    fn name(&self, format: Format, url: &Url) -> anyhow::Result<String> {
+    /// The delivery log goes by name, so a made-up one must not depend on the order of the receivers.
+    fn name(&self, format: Format, destination: &str) -> anyhow::Result<String> {
         let Some(name) = &self.name else {
-            return Ok(format!("{}-{:06x}", format.name(), xxh3_64(url.as_str().as_bytes()) >> 40));
+            return Ok(format!("{}-{:06x}", format.name(), xxh3_64(destination.as_bytes()) >> 40));
         };
         ensure!(is_name(name), "a name is 1 to {MOST_NAME_BYTES} letters, digits, dots, hyphens and underscores");
         Ok(name.clone())
@@ -136,6 +162,10 @@ fn is_name(name: &str) -> bool {
 fn format_of(url: &Url) -> Format {
     if url.host_str() == Some("hooks.slack.com") {
         Format::Slack
+    } else if matches!(url.host_str(), Some("events.pagerduty.com" | "events.eu.pagerduty.com"))
+        && url.path() == "/v2/enqueue"
+    {
+        Format::PagerDuty
     } else if url.path().trim_end_matches('/').ends_with(ALERTMANAGER_PATH) {
         Format::Alertmanager
     } else {
@@ -203,6 +233,9 @@ mod tests {
             (json!([{"url": url, "headers": {"X-Key": "hunter2\nHost: x"}}]), "X-Key holds a line break"),
             (json!([{"url": url, "headers": {"Webhook-Id": "1"}}]), "is set by Faultline"),
             (json!([{"url": url, "least_severity": "warn"}]), "did you mean warning?"),
+            (json!([{"url": url, "only": {"alertnmae": "x"}}]), "only: unknown label"),
+            (json!([{"url": url, "format": "pagerduty"}]), "it has no routing_key"),
+            (json!([{"url": url, "format": "slack", "routing_key": "hunter2"}]), "only for the format pagerduty"),
             (json!([{"url": url, "timeout_seconds": 0}]), "from 1 to 300"),
             (json!([{"url": url, "name": "a b"}]), "a name is 1 to 64"),
             (json!([{"url": url}, {"url": url}]), "receiver 2 repeats a URL"),

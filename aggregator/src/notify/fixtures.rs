@@ -30,6 +30,16 @@ pub fn burst(id: &str) -> Alert {
     }
 }
 
+pub fn job_failed(id: &str) -> Alert {
+    let labels = [("job_id", id), ("user", "ana"), ("blame", "hardware"), ("outcome", "failed")];
+    Alert {
+        name: "JobFailed".into(),
+        labels: labels.map(|(key, value)| (key.to_owned(), value.to_owned())).into(),
+        summary: format!("Job {id} failed."),
+        ..burst(id)
+    }
+}
+
 pub fn resolved(alert: Alert, at: Time) -> Alert {
     Alert { status: AlertStatus::Resolved.into(), ends_at: Some(at), ..alert }
 }

@@ -11,7 +11,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use super::{board::Board, receiver::Failure};
+use super::{dispatcher::Dispatcher, receiver::Failure};
 
 type ByReceiver = [(&'static str, String); 1];
 type ByTwo = [(&'static str, String); 2];
@@ -53,16 +53,16 @@ impl Metrics {
     }
 
     /// Sets the gauges without ever emptying them, as a scrape may come at any moment.
-    pub fn survey(&self, board: &Board) {
+    pub fn survey(&self, dispatcher: &Dispatcher) {
         let mut counts = self.counts.lock().unwrap_or_else(PoisonError::into_inner);
         counts.values_mut().for_each(|count| *count = 0);
-        for alert in board.firing() {
+        for alert in dispatcher.firing() {
             *counts.entry(alert_labels(alert)).or_default() += 1;
         }
         for (labels, count) in counts.iter() {
             self.firing.get_or_create(labels).set(*count);
         }
-        for (name, pending) in board.backlogs() {
+        for (name, pending) in dispatcher.backlogs() {
             self.pending.get_or_create(&[("receiver", name.to_owned())]).set(pending as i64);
         }
     }

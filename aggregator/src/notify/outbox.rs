@@ -1,45 +1,51 @@
 //! Turns one receiver's pending records into messages, one at a time.
 
-use std::{collections::HashMap, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    time::Duration,
+};
 
 use faultline_proto::{Alert, DeliveryState, Time};
 
 use super::{
-    ledger::{Ledger, message_id},
+    delivery_log::{DeliveryLog, message_id},
     pace::{Pace, Wait},
-    payload::{Format, Message, is_firing, shared_node},
+    payload::{Format, Group, MOST_LISTED, Message, is_firing},
     receiver::Failure,
+    schedule::{Key, Schedule},
 };
 use crate::store::deliveries::DeliveryRecord;
 
-/// A node's GPUs tend to fail together, so its message waits this long for the others.
-const GATHER: Duration = Duration::from_millis(500);
-/// Stragglers share a second message, this long after the first.
-const GATHER_STRAGGLERS: Duration = Duration::from_secs(10);
-const SLACK_SPACING: Duration = Duration::from_secs(1);
 const ALERTMANAGER_RENEWAL: Duration = Duration::from_secs(60);
-const MOST_ALERTS_A_MESSAGE: usize = 256;
 
 #[derive(Debug)]
 pub(super) struct Outbox {
-    pub ledger: Ledger,
+    pub log: DeliveryLog,
     pace: Pace,
-    /// The alert and record ids of the message under way. A renewal has no records.
-    sending: Option<Vec<(String, String)>>,
-    /// The nodes that have just had an announcement.
-    gathering: HashMap<String, Wait>,
+    schedule: Schedule,
+    sending: Option<Sending>,
     renewal: Wait,
     /// The alerts whose lease in Alertmanager is yet to be renewed in this round.
     to_renew: Vec<String>,
 }
 
+/// The message under way.
+#[derive(Debug)]
+struct Sending {
+    began: Time,
+    /// Each alert's record. A renewal has none.
+    records: HashMap<String, String>,
+    /// Its alerts could go in smaller messages.
+    is_divisible: bool,
+}
+
 impl Outbox {
     pub fn new(receiver: &str) -> Self {
         Self {
-            ledger: Ledger::new(receiver),
+            log: DeliveryLog::new(receiver),
             pace: Pace::default(),
+            schedule: Schedule::default(),
             sending: None,
-            gathering: HashMap::new(),
             renewal: Wait::default(),
             to_renew: Vec::new(),
         }
@@ -50,56 +56,44 @@ impl Outbox {
     }
 
     pub fn is_sending(&self, alert_id: &str) -> bool {
-        self.sending.iter().flatten().any(|(id, _)| id == alert_id)
+        self.sending.as_ref().is_some_and(|sending| sending.records.contains_key(alert_id))
     }
 
     /// Starts afresh with a receiver whose settings may have changed.
     pub fn reset(&mut self) {
         self.pace = Pace::default();
-        self.ledger.forgive();
+        self.log.retry_refused();
     }
 
     /// The message to send now, if any. [`Self::finish`] must follow.
     pub fn begin(&mut self, format: Format, present: &HashMap<String, Alert>, now: Time) -> Option<Message> {
-        self.gathering.retain(|_, wait| wait.lasts_at(now));
-        let records = self.choose(format, now);
-        let Some(first) = records.first() else {
+        let Some((group, records)) = self.schedule.next(&self.log, format, &self.pace, now) else {
             return (format == Format::Alertmanager).then(|| self.renew(present, now)).flatten();
         };
-        let node = shared_node(&first.alert).filter(|_| format != Format::Alertmanager);
-        let siblings = self.ledger.announced().filter(|alert| node.is_some() && shared_node(alert) == node);
         let message = Message {
             id: message_id(records.iter().map(|record| record.id.as_str())),
             news: records.iter().map(|record| record.alert.clone()).collect(),
-            standing: siblings.take(MOST_ALERTS_A_MESSAGE).cloned().collect(),
+            standing: self.standing(&group, &records, format),
+            group,
         };
-        self.sending = Some(records.iter().map(|record| (record.alert.id.clone(), record.id.clone())).collect());
+        let is_batch = format == Format::Alertmanager || matches!(message.group, Group::Digest(_));
+        let records: HashMap<_, _> = records.iter().map(|it| (it.alert.id.clone(), it.id.clone())).collect();
+        if let (Group::Digest(digest), true) = (&message.group, format.keeps_groups()) {
+            records.keys().for_each(|alert_id| self.log.join_digest(alert_id, digest));
+        }
+        self.sending = Some(Sending { began: now, is_divisible: is_batch && records.len() > 1, records });
         Some(message)
     }
 
-    fn choose(&self, format: Format, now: Time) -> Vec<&DeliveryRecord> {
-        let ready = self.ledger.due().filter(|record| {
-            self.pace.allows(record.attempts, now) && (format == Format::Alertmanager || !self.gathers(record, now))
-        });
-        // While attempts fail they take turns, so that a message which always fails blocks no other.
-        let turn = |record: &&DeliveryRecord| (record.attempted.filter(|_| self.pace.is_failing()), record.queued);
-        let Some(first) = ready.min_by_key(turn) else { return Vec::new() };
-        let node = shared_node(&first.alert);
-        if format != Format::Alertmanager && node.is_none() {
-            return vec![first];
-        }
-        let companions =
-            self.ledger.due().filter(|record| format == Format::Alertmanager || shared_node(&record.alert) == node);
-        companions.take(MOST_ALERTS_A_MESSAGE).collect()
-    }
-
-    fn gathers(&self, record: &DeliveryRecord, now: Time) -> bool {
-        let Some(node) = shared_node(&record.alert) else { return false };
-        let is_straggler = || {
-            let as_grave = |told: &Alert| shared_node(told) == Some(node) && told.severity >= record.alert.severity;
-            is_firing(&record.alert) && self.gathering.contains_key(node) && self.ledger.announced().any(as_grave)
+    /// The others of the group that were announced earlier and still fire.
+    fn standing(&self, group: &Group, records: &[&DeliveryRecord], format: Format) -> Vec<Alert> {
+        let keys: HashSet<Key> = match group {
+            Group::Alert => return Vec::new(),
+            Group::Digest(id) if format.keeps_groups() => [Key::Digest(id)].into(),
+            _ => records.iter().map(|record| Key::of(record, format)).collect(),
         };
-        Wait::new(record.queued, GATHER).lasts_at(now) || is_straggler()
+        let others = self.log.announced().filter(|record| keys.contains(&Key::of(record, format)));
+        others.map(|record| record.alert.clone()).collect()
     }
 
     /// Sends what Alertmanager holds again, in today's words and under the labels that it knows.
@@ -107,41 +101,52 @@ impl Outbox {
         if !self.pace.allows(1, now) {
             return None;
         }
+        let announced = || self.log.announced().map(|record| &record.alert);
         if self.to_renew.is_empty() && !self.renewal.lasts_at(now) {
             self.renewal = Wait::new(now, ALERTMANAGER_RENEWAL);
-            self.to_renew = self.ledger.announced().map(|alert| alert.id.clone()).collect();
+            self.to_renew = announced().map(|alert| alert.id.clone()).collect();
         }
-        let batch = self.to_renew.split_off(self.to_renew.len().saturating_sub(MOST_ALERTS_A_MESSAGE));
+        let batch: HashSet<String> = self.to_renew.drain(self.to_renew.len().saturating_sub(MOST_LISTED)..).collect();
         let renewed = |told: &Alert| {
             let latest = present.get(&told.id).filter(|alert| is_firing(alert)).unwrap_or(told);
             Alert { severity: told.severity, labels: told.labels.clone(), starts_at: told.starts_at, ..latest.clone() }
         };
-        let news: Vec<Alert> = self.ledger.announced().filter(|told| batch.contains(&told.id)).map(renewed).collect();
+        let news: Vec<Alert> = announced().filter(|told| batch.contains(&told.id)).map(renewed).collect();
         let id = message_id([news.first()?.id.as_str(), &now.to_string()]);
-        self.sending = Some(Vec::new());
-        Some(Message { id, news, standing: Vec::new() })
+        self.sending = Some(Sending { began: now, records: HashMap::new(), is_divisible: false });
+        Some(Message { id, news, ..Message::default() })
     }
 
-    pub fn finish(&mut self, format: Format, failure: Option<&Failure>, now: Time) {
-        self.pace.record(failure, if format == Format::Slack { SLACK_SPACING } else { Duration::ZERO }, now);
-        if failure.is_some_and(|failure| !failure.is_final) {
-            // Alertmanager forgets its alerts when it restarts.
-            (self.renewal, self.to_renew) = (Wait::default(), Vec::new());
-        }
-        for (alert_id, id) in self.sending.take().unwrap_or_default() {
-            self.ledger.amend(&alert_id, &id, |record| {
+    /// Returns how many records it gave up on.
+    pub fn finish(&mut self, format: Format, failure: Option<&Failure>, now: Time) -> usize {
+        let Some(Sending { began, records, is_divisible }) = self.sending.take() else { return 0 };
+        self.pace.record(failure, format, now.since(began), now);
+        let state = match failure {
+            None => DeliveryState::Delivered,
+            Some(failure) if !failure.is_final => {
+                // Alertmanager forgets its alerts when it restarts.
+                (self.renewal, self.to_renew) = (Wait::default(), Vec::new());
+                DeliveryState::Pending
+            }
+            Some(_) if is_divisible => {
+                self.schedule.refused(records.len());
+                DeliveryState::Pending
+            }
+            Some(_) => DeliveryState::Failed,
+        };
+        for (alert_id, id) in &records {
+            self.log.amend(alert_id, id, |record| {
                 record.attempts = record.attempts.saturating_add(1);
                 record.attempted = Some(now);
                 record.error = failure.map(|failure| failure.reason.clone()).unwrap_or_default();
-                match failure {
-                    None => record.state = DeliveryState::Delivered,
-                    Some(failure) if failure.is_final => record.state = DeliveryState::Failed,
-                    Some(_) => {}
+                if state != DeliveryState::Pending {
+                    record.state = state;
                 }
-                if let Some(node) = shared_node(&record.alert).filter(|_| failure.is_none()) {
-                    self.gathering.insert(node.to_owned(), Wait::new(now, GATHER_STRAGGLERS));
+                if state == DeliveryState::Delivered {
+                    self.schedule.delivered(&record.alert, now);
                 }
             });
         }
+        if state == DeliveryState::Failed { records.len() } else { 0 }
     }
 }

@@ -10,8 +10,8 @@ use reqwest::{Client, Response, StatusCode, header::RETRY_AFTER};
 use url::Url;
 
 use super::{
-    labels::Filter,
-    payload::{Format, Message},
+    filter::Filter,
+    payload::{Envelope, Format, Message},
     signing::Signer,
 };
 
@@ -24,6 +24,8 @@ pub(super) struct Receiver {
     pub format: Format,
     pub filter: Filter,
     pub url: Url,
+    /// Empty unless it is PagerDuty.
+    pub routing_key: String,
     pub signer: Option<Signer>,
     pub client: Client,
 }
@@ -41,7 +43,8 @@ pub(super) struct Failure {
 impl Receiver {
     pub async fn send(&self, message: &Message, dashboard_url: &str) -> Result<(), Failure> {
         let now = Time::now();
-        let body = self.format.body(message, &self.name, dashboard_url, now).to_string();
+        let envelope = Envelope { receiver: &self.name, routing_key: &self.routing_key, dashboard_url, now };
+        let body = self.format.body(message, &envelope).to_string();
         let mut request = self.client.post(self.url.clone());
         request = request.header("webhook-id", &message.id).header("webhook-timestamp", now.seconds());
         if let Some(signer) = &self.signer {

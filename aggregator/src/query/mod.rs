@@ -1,11 +1,13 @@
 //! A function per RPC. The gRPC services and the dashboard both call these.
 
 pub mod alerts;
+pub mod cluster;
 pub mod drivers;
 pub mod faults;
 pub mod fleet;
 pub mod history;
 pub mod job;
+pub mod jobs;
 pub mod notifications;
 pub mod operator;
 pub mod report;

@@ -10,11 +10,11 @@ use faultline_proto::{
 use tonic::Status;
 
 use super::{operator::checked_reason, size};
-use crate::App;
+use crate::{App, notify::check_mute};
 
 const DEFAULT_DELIVERIES: usize = 100;
 const MOST_DELIVERIES: usize = 1000;
-const MOST_MUTES: usize = 1000;
+pub(super) const MOST_MUTES: usize = 1000;
 const LONGEST_MUTE: Duration = Duration::from_secs(366 * 24 * 3600);
 
 pub async fn list_deliveries(app: &App, request: ListDeliveriesRequest) -> Result<ListDeliveriesResponse, Status> {
@@ -27,7 +27,7 @@ pub async fn list_mutes(app: &App, _request: ListMutesRequest) -> Result<ListMut
     Ok(ListMutesResponse { mutes: app.store.mutes(Time::now()).await? })
 }
 
-pub async fn create_mute(app: &App, request: CreateMuteRequest) -> Result<CreateMuteResponse, Status> {
+pub async fn create_mute(app: &App, request: CreateMuteRequest, by: String) -> Result<CreateMuteResponse, Status> {
     let CreateMuteRequest { labels, duration_seconds, reason } = request;
     let (duration, now) = (Duration::from_secs(duration_seconds), Time::now());
     if !(1..=limits::LABELS).contains(&labels.len()) {
@@ -38,6 +38,7 @@ pub async fn create_mute(app: &App, request: CreateMuteRequest) -> Result<Create
         let message = format!("a label's name and value are each 1 to {} bytes", limits::NAME_BYTES);
         return Err(Status::invalid_argument(message));
     }
+    check_mute(&labels).map_err(Status::invalid_argument)?;
     if duration.is_zero() || duration > LONGEST_MUTE {
         return Err(Status::invalid_argument("a mute lasts from a second to a year"));
     }
@@ -50,16 +51,18 @@ pub async fn create_mute(app: &App, request: CreateMuteRequest) -> Result<Create
         starts_at: Some(now),
         ends_at: Some(now + duration),
         reason: checked_reason(reason)?,
+        by,
+        ..Mute::default()
     };
     app.notifier.put_mute(mute.clone()).await?;
     Ok(CreateMuteResponse { mute: Some(mute) })
 }
 
-pub async fn delete_mute(app: &App, request: DeleteMuteRequest) -> Result<DeleteMuteResponse, Status> {
+pub async fn delete_mute(app: &App, request: DeleteMuteRequest, by: String) -> Result<DeleteMuteResponse, Status> {
     let (id, now) = (clip(&request.id, limits::NAME_BYTES), Time::now());
     let mute = app.store.mutes(now).await?.into_iter().find(|mute| mute.id == id);
     let mute = mute.ok_or_else(|| Status::not_found(format!("no mute in force has the id {id:?}")))?;
-    app.notifier.put_mute(Mute { ends_at: Some(now), ..mute }).await?;
+    app.notifier.put_mute(Mute { ends_at: Some(now), ended_by: by, ..mute }).await?;
     Ok(DeleteMuteResponse {})
 }
 

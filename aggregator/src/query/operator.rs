@@ -6,52 +6,85 @@ use std::{
 };
 
 use faultline_proto::{
-    ClearGpuRequest, ClearGpuResponse, Clearance, Event, FaultFilter, GpuHealth, Maintenance, NodeState,
-    RetireNodesRequest, RetireNodesResponse, Retirement, SetMaintenanceRequest, SetMaintenanceResponse, Time, limits,
-    text::{clip, full_pci},
+    AcknowledgeAlertRequest, AcknowledgeAlertResponse, Acknowledgement, AlertStatus, ClearGpuRequest, ClearGpuResponse,
+    Clearance, Event, FaultFilter, GetAlertRequest, GpuHealth, Maintenance, NodeState, RetireNodesRequest,
+    RetireNodesResponse, Retirement, SetMaintenanceRequest, SetMaintenanceResponse, Time, limits, parse, text::clip,
 };
 use tonic::Status;
 
-use crate::App;
+use super::alerts::get_alert;
+use crate::{App, troubles::Troubles};
 
 const MOST_NODES: usize = 20_000;
 const MOST_REASON_BYTES: usize = 1000;
 const LONGEST_MAINTENANCE: Duration = Duration::from_secs(366 * 24 * 3600);
 const NAMES_SHOWN: usize = 5;
 
-pub async fn set_maintenance(app: &App, request: SetMaintenanceRequest) -> Result<SetMaintenanceResponse, Status> {
+pub async fn set_maintenance(
+    app: &App,
+    request: SetMaintenanceRequest,
+    by: String,
+) -> Result<SetMaintenanceResponse, Status> {
     let (duration, reason) = (Duration::from_secs(request.duration_seconds), checked_reason(request.reason)?);
     if duration > LONGEST_MAINTENANCE {
         return Err(Status::invalid_argument("maintenance lasts a year at most; retire a node that will not return"));
     }
     let nodes = known_nodes(app, request.nodes).await?;
     let now = Time::now();
-    let window = |node| Maintenance { time: Some(now), node, until: Some(now + duration), reason: reason.clone() };
+    let window = |node| Maintenance {
+        time: Some(now),
+        node,
+        until: Some(now + duration),
+        reason: reason.clone(),
+        by: by.clone(),
+    };
     let windows: Vec<_> = nodes.into_iter().map(window).collect();
     record(app, windows.iter().cloned().map(Event::Maintenance).collect()).await?;
     Ok(SetMaintenanceResponse { windows })
 }
 
-pub async fn retire_nodes(app: &App, request: RetireNodesRequest) -> Result<RetireNodesResponse, Status> {
+pub async fn retire_nodes(app: &App, request: RetireNodesRequest, by: String) -> Result<RetireNodesResponse, Status> {
     let reason = checked_reason(request.reason)?;
     let nodes = known_nodes(app, request.nodes).await?;
     let time = Some(Time::now());
-    let retirements: Vec<_> = nodes.into_iter().map(|node| Retirement { time, node, reason: reason.clone() }).collect();
+    let retirements: Vec<_> =
+        nodes.into_iter().map(|node| Retirement { time, node, reason: reason.clone(), by: by.clone() }).collect();
     record(app, retirements.iter().cloned().map(Event::Retire).collect()).await?;
     Ok(RetireNodesResponse { retirements })
 }
 
-pub async fn clear_gpu(app: &App, request: ClearGpuRequest) -> Result<ClearGpuResponse, Status> {
+pub async fn clear_gpu(app: &App, request: ClearGpuRequest, by: String) -> Result<ClearGpuResponse, Status> {
     let reason = checked_reason(request.reason)?;
     let gpu = find_gpu(app, clip(request.gpu.trim(), 2 * limits::NAME_BYTES)).await?;
-    let clearance = Clearance { time: Some(Time::now()), reason, ..gpu };
+    let clearance = Clearance { time: Some(Time::now()), reason, by, ..gpu };
     record(app, vec![Event::Clear(clearance.clone())]).await?;
     Ok(ClearGpuResponse { clearance: Some(clearance) })
 }
 
+pub async fn acknowledge_alert(
+    app: &App,
+    request: AcknowledgeAlertRequest,
+    by: String,
+) -> Result<AcknowledgeAlertResponse, Status> {
+    let AcknowledgeAlertRequest { id, note, withdraw } = request;
+    let alert = get_alert(app, GetAlertRequest { id, started: None }).await?.alert.unwrap_or_default();
+    if alert.status() != AlertStatus::Firing {
+        return Err(Status::failed_precondition("that alert has resolved, so there is nothing to acknowledge"));
+    }
+    if Troubles::is_own_alert(&alert) {
+        let why = "an alert about the store cannot be acknowledged, since that would be kept in the store";
+        return Err(Status::failed_precondition(why));
+    }
+    // A node's clock can be ahead, and the word must come after the start.
+    let time = alert.starts_at.map(|start| start + Duration::from_micros(1)).max(Some(Time::now()));
+    let word = Acknowledgement { time, alert_id: alert.id, note: checked_reason(note)?, by, withdrawn: withdraw };
+    record(app, vec![Event::Acknowledgement(word.clone())]).await?;
+    Ok(AcknowledgeAlertResponse { acknowledgement: Some(word) })
+}
+
 pub(super) fn checked_reason(reason: String) -> Result<String, Status> {
     if reason.len() > MOST_REASON_BYTES {
-        return Err(Status::invalid_argument(format!("a reason is {MOST_REASON_BYTES} bytes at most")));
+        return Err(Status::invalid_argument(format!("a reason or a note is {MOST_REASON_BYTES} bytes at most")));
     }
     Ok(reason)
 }
@@ -86,7 +119,7 @@ fn unknown_nodes(names: &str) -> Status {
     Status::not_found(format!("no node is named {names}, so nothing was changed; `faultline nodes` lists them"))
 }
 
-/// Reads a UUID, NODE, NODE/PCI or NODE/INDEX.
+/// Reads a UUID, a serial number, NODE, NODE/PCI, NODE/INDEX or NODE/COMPONENT.
 async fn find_gpu(app: &App, name: &str) -> Result<Clearance, Status> {
     let (node, slot) = name.split_once('/').map_or((name, None), |(node, slot)| (node, Some(slot)));
     if node.is_empty() {
@@ -98,32 +131,43 @@ async fn find_gpu(app: &App, name: &str) -> Result<Clearance, Status> {
     }
     needs.retain(|gpu| gpu.node == node);
     if events.is_empty() && needs.is_empty() {
-        let place = app.store.gpu(name).await?.and_then(|(_, mut places)| places.pop());
-        let unknown = || Status::not_found(format!("{node:?} is neither a known node nor a known GPU's UUID"));
-        return place.map(|place| clearance(&place.node, &place.pci, name)).ok_or_else(unknown);
+        let unknown = || Status::not_found(format!("{node:?} is no known node, and no GPU's UUID or serial number"));
+        let (gpu, mut places) = app.store.board(name).await?.ok_or_else(unknown)?;
+        let place = places.pop().ok_or_else(unknown)?;
+        if place.until.is_some() {
+            let why = format!("that GPU is no longer in {}, and its address there stands for another", place.node);
+            return Err(Status::failed_precondition(why));
+        }
+        return Ok(clearance(&place.node, &place.pci, &gpu.uuid));
     }
     let Some(slot) = slot else { return Ok(clearance(node, "", "")) };
     let state = events.iter().find_map(|event| if let Event::Node(state) = event { Some(state) } else { None });
     if let Some(found) = in_slot(node, slot, state, &needs) {
         return Ok(found);
     }
+    if !slot.is_empty() && needs.iter().any(|need| need.component == slot) {
+        return Ok(Clearance { component: slot.into(), ..clearance(node, "", "") });
+    }
     // With no inventory, a repeat offender is known only from its faults.
-    let filter = FaultFilter { nodes: vec![node.into()], pci: full_pci(slot), ..FaultFilter::default() };
-    if slot.contains(':') && !app.store.faults(&filter, None, 1).await?.is_empty() {
+    let filter =
+        FaultFilter { nodes: vec![node.into()], pci: parse::pci(slot).unwrap_or_default(), ..FaultFilter::default() };
+    if !filter.pci.is_empty() && !app.store.faults(&filter, None, 1).await?.is_empty() {
         return Ok(clearance(node, &filter.pci, ""));
     }
     let slots =
         state.iter().flat_map(|state| &state.gpus).map(|gpu| &*gpu.pci).chain(needs.iter().map(|gpu| &*gpu.pci));
+    let slots = slots.chain(needs.iter().map(|need| &*need.component));
     let slots = Vec::from_iter(slots.filter(|pci| !pci.is_empty()).collect::<BTreeSet<_>>());
     let hint = if slots.is_empty() { "name the node alone".into() } else { format!("it has {}", slots.join(", ")) };
     Err(Status::not_found(format!("{node} has no GPU {slot:?}; {hint}")))
 }
 
 fn in_slot(node: &str, slot: &str, state: Option<&NodeState>, needs: &[GpuHealth]) -> Option<Clearance> {
-    let (pci, index) = (full_pci(slot), slot.parse::<u32>().ok());
+    let (pci, index) = (parse::pci(slot), slot.parse::<u32>().ok());
     let mut listed = state.into_iter().flat_map(|state| &state.gpus).filter(|gpu| !gpu.pci.is_empty());
-    let listed = listed.find(|gpu| gpu.pci == pci || (index.is_some() && gpu.index == index));
-    let needy = || needs.iter().find(|gpu| gpu.pci == pci).map(|gpu| clearance(node, &gpu.pci, &gpu.gpu_uuid));
+    let listed = listed.find(|gpu| pci.as_ref() == Some(&gpu.pci) || (index.is_some() && gpu.index == index));
+    let needy =
+        || needs.iter().find(|gpu| pci.as_ref() == Some(&gpu.pci)).map(|gpu| clearance(node, &gpu.pci, &gpu.gpu_uuid));
     listed.map(|gpu| clearance(node, &gpu.pci, &gpu.uuid)).or_else(needy)
 }
 

@@ -1,4 +1,6 @@
-//! The ledger of what each receiver is owed and was told.
+//! What each receiver is owed and was told.
+
+use std::collections::HashSet;
 
 use clickhouse::Row;
 use faultline_proto::{Alert, Delivery, DeliveryState, Time};
@@ -21,6 +23,8 @@ pub struct DeliveryRecord {
     pub error: String,
     /// An earlier record announced this alert, and none has ended it.
     pub follows_another: bool,
+    /// The digest that it is part of, for a receiver that keeps an incident for each.
+    pub digest: String,
 }
 
 impl From<&DeliveryRecord> for Delivery {
@@ -51,6 +55,7 @@ struct DeliveryRow {
     attempts: u32,
     error: String,
     follows_another: bool,
+    digest: String,
     alert: String,
     precedence: u64,
 }
@@ -69,6 +74,7 @@ impl DeliveryRow {
             attempts: record.attempts,
             error: record.error.clone(),
             follows_another: record.follows_another,
+            digest: record.digest.clone(),
             alert: to_json(&record.alert),
             precedence: u64::from(record.state == DeliveryState::Delivered) << 63 | micros(now).unsigned_abs(),
         }
@@ -85,6 +91,7 @@ impl DeliveryRow {
             attempts: self.attempts,
             error: self.error,
             follows_another: self.follows_another,
+            digest: self.digest,
         })
     }
 }
@@ -102,13 +109,25 @@ impl Store {
     }
 
     /// What a restart needs, oldest first: the pending records, and each alert's latest one for each receiver,
-    /// unless that ended the alert before `since`.
-    pub async fn live_deliveries(&self, since: Time) -> Result<Vec<DeliveryRecord>> {
+    /// unless that is from before `since` and nothing is to follow it. Nothing follows the alerts named `endless`.
+    pub async fn live_deliveries(&self, since: Time, endless: &[&str]) -> Result<Vec<DeliveryRecord>> {
         let clause = format!(
-            "state = 'pending' OR ((alert_status = 'firing' OR queued_at >= {TIME}) AND (receiver, id) GLOBAL IN
+            "state = 'pending' OR ((alert_status = 'firing' AND alert_name NOT IN ? OR queued_at >= {TIME})
+                AND (receiver, id) GLOBAL IN
                 (SELECT receiver, argMax(id, queued_at) FROM deliveries FINAL GROUP BY alert_id, receiver))"
         );
-        self.deliveries_where(Conditions::default().and(clause, [micros(since).into()]), "queued_at").await
+        let conditions = Conditions::default().and(clause, [endless.into(), micros(since).into()]);
+        self.deliveries_where(conditions, "queued_at").await
+    }
+
+    /// Which of these alerts any receiver has a record of.
+    pub async fn alerts_with_deliveries(&self, ids: Vec<&str>) -> Result<HashSet<String>> {
+        let mut known = HashSet::new();
+        for ids in ids.chunks(2000) {
+            let query = self.client().query("SELECT DISTINCT alert_id FROM deliveries WHERE alert_id IN ?").bind(ids);
+            known.extend(query.fetch_all::<String>().await?);
+        }
+        Ok(known)
     }
 
     async fn deliveries_where(&self, conditions: Conditions, order: &str) -> Result<Vec<DeliveryRecord>> {

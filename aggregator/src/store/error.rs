@@ -5,7 +5,13 @@ use tonic::Status;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-const TIMEOUT_EXCEEDED: &str = "Code: 159.";
+const TIMEOUT_EXCEEDED: u32 = 159;
+/// ClickHouse's codes for being overloaded, and for a shard, a replica or Keeper that is away.
+const PASSING: [u32; 14] = [202, 209, 210, 225, 242, 279, 285, 319, 369, 439, 517, 519, 745, 999];
+/// What a proxy says of a request that it will never pass on.
+const PROXY_REFUSALS: [&str; 6] =
+    ["bad request", "unauthorized", "authorization required", "forbidden", "not found", "not allowed"];
+const NO_ROOM: [&str; 3] = ["Code: 243", "No space left on device", "Disk quota exceeded"];
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum Error {
@@ -15,6 +21,8 @@ pub enum Error {
     Untrusted(String),
     #[error("ClickHouse took too long")]
     TimedOut,
+    #[error("ClickHouse's disk is full: {0}")]
+    DiskFull(String),
     #[error("ClickHouse refused: {0}")]
     Refused(String),
     #[error("a stored row cannot be read: {0}")]
@@ -30,6 +38,20 @@ impl Error {
     pub fn is_outage(&self) -> bool {
         matches!(self, Self::Unreachable(_) | Self::TimedOut)
     }
+
+    /// The client gives a failed response's body and not its status. A body with no code is a proxy's.
+    fn of_response(text: &str) -> Self {
+        let code = text.split_once("Code: ").and_then(|(_, rest)| rest.split('.').next()?.trim().parse::<u32>().ok());
+        let words = text.split_whitespace().take(400).collect::<Vec<_>>().join(" ");
+        let line = clip(if code.is_some() { text.lines().next().unwrap_or_default() } else { &words }, 400).to_owned();
+        match code {
+            Some(TIMEOUT_EXCEEDED) => Self::TimedOut,
+            Some(_) if NO_ROOM.iter().any(|sign| text.contains(sign)) => Self::DiskFull(line),
+            Some(code) if PASSING.contains(&code) => Self::Unreachable(line),
+            None if !PROXY_REFUSALS.iter().any(|sign| words.to_lowercase().contains(sign)) => Self::Unreachable(line),
+            _ => Self::Refused(line),
+        }
+    }
 }
 
 impl From<clickhouse::error::Error> for Error {
@@ -44,8 +66,7 @@ impl From<clickhouse::error::Error> for Error {
                 if is_tls { Self::Untrusted(cause) } else { Self::Unreachable(cause) }
             }
             Cause::TimedOut => Self::TimedOut,
-            Cause::BadResponse(text) if text.contains(TIMEOUT_EXCEEDED) => Self::TimedOut,
-            Cause::BadResponse(text) => Self::Refused(clip(text.lines().next().unwrap_or_default(), 400).to_owned()),
+            Cause::BadResponse(text) => Self::of_response(&text),
             other => Self::Unreadable(other.to_string()),
         }
     }
@@ -69,6 +90,26 @@ impl From<Error> for Status {
             Error::Unreachable(_) => Self::unavailable(error.to_string()),
             Error::TimedOut => Self::deadline_exceeded(error.to_string()),
             _ => Self::internal(error.to_string()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_answer_that_waiting_can_change_is_an_outage() {
+        for (text, is_outage) in [
+            ("503 Service Unavailable", true),
+            ("<html>\r\n<head><title>502 Bad Gateway</title></head>", true),
+            ("Code: 202. DB::Exception: Too many simultaneous queries", true),
+            ("Code: 279", true),
+            ("<html>\r\n<head><title>403 Forbidden</title></head>", false),
+            ("Code: 516. DB::Exception: Authentication failed", false),
+            ("Code: 243. DB::Exception: Cannot reserve 1.00 MiB, not enough space", false),
+        ] {
+            assert_eq!(Error::of_response(text).is_outage(), is_outage, "{text}");
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::{str::FromStr, sync::LazyLock};
 
 use clickhouse::Row;
+use faultline_model::revision;
 use faultline_proto::{Action, Blame, Fault, Job, Kind, Severity, Source, Time, Vendor};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
@@ -58,6 +59,7 @@ pub(super) struct FaultRow<Text = String> {
     frames: String,
     excerpt: Text,
     rule: Text,
+    component: Text,
     writer: u64,
     sequence: u64,
 }
@@ -68,7 +70,7 @@ impl<'a> FaultRow<&'a str> {
         Self {
             id: &fault.id,
             revision: fault.revision,
-            precedence: fault.precedence(),
+            precedence: revision::precedence(fault),
             is_moved: 0,
             time: micros(fault.at()),
             last_time: micros(fault.last_at()),
@@ -108,6 +110,7 @@ impl<'a> FaultRow<&'a str> {
             frames: list_to_json(&fault.frames),
             excerpt: &fault.excerpt,
             rule: &fault.rule,
+            component: &fault.component,
             writer,
             sequence,
         }
@@ -177,6 +180,7 @@ impl FaultRow {
             frames: list_from_json(&self.frames)?,
             excerpt: self.excerpt,
             rule: self.rule,
+            component: self.component,
         })
     }
 }

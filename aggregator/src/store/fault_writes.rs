@@ -10,6 +10,7 @@
 use std::collections::{HashMap, HashSet};
 
 use clickhouse::Row;
+use faultline_model::revision;
 use faultline_proto::Fault;
 use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_64;
@@ -39,9 +40,10 @@ impl Store {
             return Ok(());
         }
         let ids = || faults.iter().map(|fault| fault.id.as_str());
-        let known = self.possible_keys(ids()).await?;
         let times = faults.iter().map(|fault| TimeRow { id_hash: id_hash(&fault.id), time: micros(fault.at()) });
-        let (_, moves) = tokio::try_join!(self.insert("fault_times", times.collect()), self.moves(faults, &known))?;
+        // The look-up may or may not find these new keys, which `moves` counts either way.
+        let moves = async { self.moves(faults, &self.possible_keys(ids()).await?).await };
+        let (_, moves) = tokio::try_join!(self.insert("fault_times", times.collect()), moves)?;
         self.insert_fault_rows(faults, &moves).await?;
         if self.is_shared {
             let moves = self.moves(faults, &self.possible_keys(ids()).await?).await?;
@@ -92,7 +94,9 @@ impl Store {
             let rows: Vec<(i64, String, u128, u8)> = at.bind(self.client().query(&sql)).fetch_all().await?;
             rows.into_iter().for_each(|(time, id, precedence, moved)| weigh((time, id), (precedence, moved != 0)));
         }
-        faults.iter().for_each(|fault| weigh((micros(fault.at()), fault.id.clone()), (fault.precedence(), false)));
+        faults
+            .iter()
+            .for_each(|fault| weigh((micros(fault.at()), fault.id.clone()), (revision::precedence(fault), false)));
         Ok(losers(standings))
     }
 }

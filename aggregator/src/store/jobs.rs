@@ -4,7 +4,7 @@ use clickhouse::Row;
 use faultline_proto::JobPresence;
 use serde::Serialize;
 
-use super::{Result, Store, from_json, micros, to_json};
+use super::{Result, Store, micros, to_json};
 
 #[derive(Row, Serialize)]
 struct PresenceRow {
@@ -41,13 +41,5 @@ impl Store {
             }
         });
         self.insert("job_nodes", rows.collect()).await
-    }
-
-    /// The latest `limit` stays of the jobs with this id, in any cluster and attempt, newest first.
-    pub async fn job_presences(&self, job_id: &str, limit: usize) -> Result<Vec<JobPresence>> {
-        let sql =
-            format!("SELECT body FROM job_nodes FINAL WHERE job_id = ? ORDER BY last_seen DESC, node LIMIT {limit}");
-        let bodies: Vec<String> = self.client().query(&sql).bind(job_id).fetch_all().await?;
-        bodies.iter().map(|body| from_json(body)).collect()
     }
 }

@@ -17,7 +17,7 @@ const NAMED_BY_NEXT_WORD: [&str; 6] = [
 const REPLICA: &str = "'/clickhouse/tables/{shard}/{database}/{table}', '{replica}'";
 
 /// The `[clickhouse.cluster]` table of the configuration.
-#[derive(Debug, Clone, serde::Deserialize)]
+#[derive(Debug, Clone, serde::Deserialize, serde::Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct Cluster {
     /// As in the servers' `remote_servers`.
@@ -35,13 +35,29 @@ pub fn is_plain_name(name: &str) -> bool {
     !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-'))
 }
 
+/// A DDL statement's verb, the name of what it is about, and the rest.
+pub(super) fn subject(statement: &str) -> Option<(&str, &str, &str)> {
+    let (verb, rest) = NAMED_BY_NEXT_WORD.iter().find_map(|verb| Some((*verb, statement.strip_prefix(verb)?)))?;
+    let (name, rest) = rest.split_at(rest.find(char::is_whitespace).unwrap_or(rest.len()));
+    Some((verb, name, rest))
+}
+
 impl Cluster {
+    fn everywhere(&self) -> String {
+        if self.servers.is_empty() { format!(" ON CLUSTER '{}'", self.name) } else { String::new() }
+    }
+
+    /// A definition as ClickHouse prints it, made fit to run on every server whether or not it has the table.
+    pub(super) fn repeatable(&self, name: &str, definition: &str) -> Option<String> {
+        let (start, rest) = definition.split_once(&format!(".{name} "))?;
+        let (verb, database) = start.rsplit_once(' ')?;
+        Some(format!("{verb} IF NOT EXISTS {database}.{name}{} {rest}", self.everywhere()))
+    }
+
     /// The statements that do on the cluster what `statement` does on one server.
     pub(super) fn statements(&self, database: &str, statement: &str) -> Vec<String> {
-        let named = NAMED_BY_NEXT_WORD.iter().find_map(|verb| Some((*verb, statement.strip_prefix(verb)?)));
-        let Some((verb, rest)) = named else { return vec![statement.to_owned()] };
-        let (name, rest) = rest.split_at(rest.find(char::is_whitespace).unwrap_or(rest.len()));
-        let everywhere = if self.servers.is_empty() { format!(" ON CLUSTER '{}'", self.name) } else { String::new() };
+        let Some((verb, name, rest)) = subject(statement) else { return vec![statement.to_owned()] };
+        let everywhere = self.everywhere();
         match verb {
             CREATE_TABLE => {
                 let key = if rest.contains(", id)") { "id" } else { word_after(rest, "ORDER BY") };
@@ -60,6 +76,9 @@ impl Cluster {
                     sql.replacen(&table, &format!("{table}_local"), 1)
                 });
                 vec![format!("{verb}{name}{everywhere}{localised}")]
+            }
+            _ if rest.starts_with(" ADD COLUMN ") => {
+                vec![format!("{verb}{name}_local{everywhere}{rest}"), format!("{verb}{name}{everywhere}{rest}")]
             }
             _ => vec![format!("{verb}{name}{everywhere}{rest}")],
         }
@@ -85,6 +104,15 @@ fn word_after<'a>(sql: &'a str, keyword: &str) -> &'a str {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_printed_definition_can_be_run_everywhere() {
+        let cluster = Cluster { name: "main".into(), replicated: true, servers: Vec::new() };
+        assert_eq!(
+            cluster.repeatable("v", "CREATE MATERIALIZED VIEW `a-b`.v TO `a-b`.t (x UInt8) AS SELECT 1").unwrap(),
+            "CREATE MATERIALIZED VIEW IF NOT EXISTS `a-b`.v ON CLUSTER 'main' TO `a-b`.t (x UInt8) AS SELECT 1"
+        );
+    }
 
     #[test]
     fn a_replicated_table_keeps_its_version_column_and_is_sharded_by_its_key() {

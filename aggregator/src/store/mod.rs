@@ -1,29 +1,41 @@
 //! All SQL. Every write can be repeated without harm, because a timeout leaves its outcome unknown.
 
 mod alerts;
+mod attempt_row;
+mod attempts;
+mod boards;
+mod changes;
 mod checkpoints;
 mod conditions;
 mod connection;
+mod damage;
 pub mod deliveries;
+mod endings;
 mod error;
 mod fault_row;
 mod fault_writes;
 mod faults;
 mod history;
+mod incidents;
 mod jobs;
 mod layout;
 mod mutes;
 mod nodes;
-mod outlines;
+mod outline;
+mod pages;
 mod peers;
+mod report;
+mod rollups;
 mod samples;
 mod schema;
-pub mod verdict;
+mod servers;
+mod totals;
+mod verdict;
 
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering},
+        atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering},
     },
     time::Duration,
 };
@@ -34,15 +46,20 @@ use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::watch;
 
 pub use self::{
+    attempt_row::AttemptRow,
+    attempts::AttemptPosition,
+    changes::{StoreTime, StoredChanges},
     checkpoints::SavedCheckpoint,
     connection::Login,
+    damage::DamagedPart,
     error::{Error, Result},
     faults::PagePosition,
-    history::Detail,
+    history::{Detail, Scope},
     layout::{Cluster, is_plain_name},
     nodes::Heartbeat,
-    outlines::FaultOutline,
     peers::{PeerNews, PeerPosition},
+    report::InterruptionCount,
+    samples::Resolution,
     schema::Retention,
 };
 
@@ -65,12 +82,23 @@ pub struct Store {
     inserts: Arc<AtomicU64>,
     /// Whether other aggregators can be writing too.
     is_shared: bool,
+    /// Whether a write waits for most of its shard's replicas. Known once the store is migrated.
+    has_quorum: Arc<AtomicBool>,
+    /// The rollups reflect all that was stored before this second. Zero is unknown.
+    rolled_up_at: Arc<AtomicU32>,
 }
 
 impl Store {
     /// The embedded engine, which has no other writer.
     pub fn private(client: watch::Receiver<Client>) -> Self {
-        Self { client, writer: fastrand::u64(..), inserts: Arc::default(), is_shared: false }
+        Self {
+            client,
+            writer: fastrand::u64(..),
+            inserts: Arc::default(),
+            is_shared: false,
+            has_quorum: Arc::default(),
+            rolled_up_at: Arc::default(),
+        }
     }
 
     pub fn is_shared(&self) -> bool {
@@ -99,7 +127,11 @@ impl Store {
             return Ok(());
         }
         let write = async move {
-            let mut insert = self.client().insert::<R>(table).await?;
+            let mut client = self.client();
+            if self.has_quorum.load(Ordering::Relaxed) {
+                client.set_setting("insert_quorum", "auto");
+            }
+            let mut insert = client.insert::<R>(table).await?;
             for row in rows {
                 insert.write(&row).await?;
             }

@@ -17,13 +17,16 @@ struct MuteRow {
 impl Store {
     /// Stores a mute. One whose end has come replaces what is stored under its id.
     pub async fn put_mute(&self, mute: &Mute) -> Result<()> {
-        let ends_at = mute.ends_at.unwrap_or_default();
-        let ended = u8::from(ends_at <= Time::now());
-        self.insert(
-            "mutes",
-            vec![MuteRow { id: mute.id.clone(), ends_at: micros(ends_at), ended, body: to_json(mute) }],
-        )
-        .await
+        self.put_mutes(std::slice::from_ref(mute)).await
+    }
+
+    pub async fn put_mutes(&self, mutes: &[Mute]) -> Result<()> {
+        let rows = mutes.iter().map(|mute| {
+            let ends_at = mute.ends_at.unwrap_or_default();
+            let ended = u8::from(ends_at <= Time::now());
+            MuteRow { id: mute.id.clone(), ends_at: micros(ends_at), ended, body: to_json(mute) }
+        });
+        self.insert("mutes", rows.collect()).await
     }
 
     /// The mutes in force, the soonest to end first.

@@ -1,11 +1,11 @@
 //! Nodes and their GPUs over time.
 
 use clickhouse::Row;
-use faultline_proto::{Event, Gpu, GpuPlacement, NodeState, Time};
+use faultline_proto::{Event, NodeState, Time};
 use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Result, Store, conditions::Conditions, from_json, micros, outlines::outline, to_json};
+use super::{Result, Store, conditions::Conditions, from_json, micros, outline::outline, to_json};
 
 /// A node's latest state, and when an aggregator received it.
 #[derive(Debug, Clone, PartialEq)]
@@ -86,13 +86,20 @@ impl Store {
         self.latest_of_each_type("body", nodes, until).await
     }
 
+    /// The latest clearance of each part of each node.
+    pub async fn latest_clearances(&self) -> Result<Vec<Event>> {
+        let sql = "SELECT argMax(body, (time, digest)) FROM node_history WHERE type = 'clear' GROUP BY node,
+            JSONExtractString(body, 'pci'), JSONExtractString(body, 'gpu_uuid'), JSONExtractString(body, 'component')";
+        self.fetch_events(sql, &Conditions::default()).await
+    }
+
     pub(super) async fn latest_of_each_type(
         &self,
         column: &str,
         nodes: &[String],
         until: Option<Time>,
     ) -> Result<Vec<Event>> {
-        let conditions = Conditions::default().among("node", nodes).during("time", None, until);
+        let conditions = Conditions::default().among("node", nodes).during("time", None, until).and("node != ''", []);
         let sql = format!(
             "SELECT argMax({column}, (time, digest)) FROM node_history WHERE {conditions}
             GROUP BY node, type ORDER BY max(time), type != 'node', node"
@@ -118,20 +125,6 @@ impl Store {
     pub(super) async fn fetch_events(&self, sql: &str, conditions: &Conditions) -> Result<Vec<Event>> {
         let bodies: Vec<String> = conditions.bind(self.client().query(sql)).fetch_all().await?;
         bodies.iter().map(|body| from_json(body)).collect()
-    }
-
-    /// A GPU as last seen, and the slots that have held it, oldest first.
-    pub async fn gpu(&self, uuid: &str) -> Result<Option<(Gpu, Vec<GpuPlacement>)>> {
-        let sql = "SELECT time, node, pci, body FROM gpu_history WHERE gpu_uuid = ? ORDER BY time";
-        let mut rows = self.client().query(sql).bind(uuid).fetch::<(i64, String, String, String)>()?;
-        let (mut latest, mut placements) = (None, Vec::<GpuPlacement>::new());
-        while let Some((time, node, pci, body)) = rows.next().await? {
-            if placements.last().is_none_or(|last| last.node != node || last.pci != pci) {
-                placements.push(GpuPlacement { node, pci, first_seen: Some(Time::from_micros(time)) });
-            }
-            latest = Some(body);
-        }
-        latest.map(|body| Ok((from_json(&body)?, placements))).transpose()
     }
 }
 

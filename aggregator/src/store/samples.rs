@@ -1,14 +1,23 @@
 //! GPU readings over time.
 
 use clickhouse::Row;
-use faultline_proto::{GpuSample, ListGpuMetricsRequest, Time};
+use faultline_proto::{Event, GpuSample, ListGpuMetricsRequest, Time};
+use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
 use serde::{Deserialize, Serialize};
 
-use super::{Result, Store, conditions::Conditions};
+use super::{
+    Result, Store,
+    conditions::Conditions,
+    pages::{Paged, PagedRow, time_text},
+};
 
 const HOUR_SECONDS: u32 = 3600;
 /// A thousand readings for each of a hundred GPUs.
 const MOST_SAMPLES: usize = 100_000;
+const HIGHEST: &str = "max(temperature_celsius) AS temperature_celsius, max(power_watts) AS power_watts,
+    max(utilization_percent) AS utilization_percent, max(memory_used_bytes) AS memory_used_bytes,
+    max(ecc_correctable) AS ecc_correctable, max(ecc_uncorrectable) AS ecc_uncorrectable,
+    CAST(maxMap(counters), 'Map(String, UInt64)') AS counters";
 
 #[derive(Row, Serialize, Deserialize)]
 struct SampleRow {
@@ -25,8 +34,35 @@ struct SampleRow {
     counters: Vec<(String, u64)>,
 }
 
+impl PagedRow for SampleRow {
+    fn place(&self) -> Vec<String> {
+        vec![
+            self.node.clone(),
+            self.pci.clone(),
+            self.gpu_uuid.clone(),
+            time_text(Time::from_seconds(self.time.into())),
+        ]
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Resolution {
+    Each,
+    /// An hour's highest values. Storing a reading also raises its hour's.
+    Hourly,
+}
+
+impl Resolution {
+    fn table(self) -> &'static str {
+        match self {
+            Self::Each => "gpu_samples",
+            Self::Hourly => "gpu_samples_hourly",
+        }
+    }
+}
+
 impl Store {
-    pub async fn insert_samples(&self, samples: &[GpuSample]) -> Result<()> {
+    pub async fn insert_samples(&self, resolution: Resolution, samples: &[GpuSample]) -> Result<()> {
         let rows = samples.iter().map(|sample| SampleRow {
             node: sample.node.clone(),
             pci: sample.pci.clone(),
@@ -40,35 +76,39 @@ impl Store {
             ecc_uncorrectable: sample.ecc_uncorrectable,
             counters: sample.counters.clone().into_iter().collect(),
         });
-        self.insert("gpu_samples", rows.collect()).await
+        self.insert(resolution.table(), rows.collect()).await
+    }
+
+    /// A period's readings, one GPU after another.
+    pub(super) fn readings(
+        &self,
+        resolution: Resolution,
+        since: Option<Time>,
+        until: Option<Time>,
+    ) -> BoxStream<'static, Result<Event>> {
+        let query = Paged {
+            columns: "?fields".into(),
+            source: format!("SELECT * FROM {} FINAL", resolution.table()),
+            conditions: Conditions::default().during("time", since, until),
+            key: &["node", "pci", "gpu_uuid", "time"],
+        };
+        let event = match resolution {
+            Resolution::Each => Event::Reading,
+            Resolution::Hourly => Event::HourlyReading,
+        };
+        self.paged(query).map_ok(move |row: SampleRow| event(row.into())).boxed()
     }
 
     /// The highest of each reading in each step. Steps of whole hours come from the hourly table.
     pub async fn samples(&self, request: &ListGpuMetricsRequest) -> Result<Vec<GpuSample>> {
         let step = request.step_seconds.max(1);
-        let table = if step.is_multiple_of(HOUR_SECONDS) { "gpu_samples_hourly" } else { "gpu_samples" };
+        let table = if step.is_multiple_of(HOUR_SECONDS) { Resolution::Hourly } else { Resolution::Each }.table();
         let since = request
             .since
             .map(|since| Time::from_seconds(since.seconds().saturating_sub(since.seconds().rem_euclid(step.into()))));
-        let mut conditions = Conditions::default()
-            .equal("node", &request.node)
-            .equal("pci", &request.pci)
-            .equal("gpu_uuid", &request.gpu_uuid)
-            .during("time", since, request.until);
-        if request.node.is_empty() {
-            let mut hosts: Vec<_> =
-                self.gpu(&request.gpu_uuid).await?.into_iter().flat_map(|(_, slots)| slots).collect();
-            if hosts.is_empty() {
-                return Ok(Vec::new());
-            }
-            hosts.dedup_by(|a, b| a.node == b.node);
-            conditions = conditions.among("node", hosts.iter().map(|slot| &slot.node));
-        }
+        let conditions = self.of_gpus(request).await?.during("time", since, request.until);
         let sql = format!(
-            "SELECT node, pci, gpu_uuid, time, max(temperature_celsius) AS temperature_celsius, max(power_watts) AS power_watts,
-                max(utilization_percent) AS utilization_percent, max(memory_used_bytes) AS memory_used_bytes,
-                max(ecc_correctable) AS ecc_correctable, max(ecc_uncorrectable) AS ecc_uncorrectable,
-                CAST(maxMap(counters), 'Map(String, UInt64)') AS counters
+            "SELECT node, pci, gpu_uuid, time, {HIGHEST}
             FROM (
                 SELECT * REPLACE (toDateTime(intDiv(toUInt32(time), {step}) * {step}, 'UTC') AS time)
                 FROM (SELECT * FROM {table} WHERE {conditions})
@@ -77,6 +117,36 @@ impl Store {
         );
         let rows: Vec<SampleRow> = conditions.bind(self.client().query(&sql)).fetch_all().await?;
         Ok(rows.into_iter().map(GpuSample::from).collect())
+    }
+
+    /// The last reading of each board in each slot, oldest first. Past retention, that is its last hour's highest.
+    pub async fn latest_samples(&self, request: &ListGpuMetricsRequest) -> Result<Vec<GpuSample>> {
+        let (conditions, mut samples) = (self.of_gpus(request).await?, Vec::<GpuSample>::new());
+        for table in [Resolution::Each, Resolution::Hourly].map(Resolution::table) {
+            let sql = format!(
+                "SELECT node, pci, gpu_uuid, time, {HIGHEST} FROM {table} WHERE {conditions} AND (node, pci, gpu_uuid, time)
+                GLOBAL IN (SELECT node, pci, gpu_uuid, max(time) FROM {table} WHERE {conditions} GROUP BY node, pci, gpu_uuid)
+                GROUP BY node, pci, gpu_uuid, time"
+            );
+            let query = conditions.bind(conditions.bind(self.client().query(&sql)));
+            for row in query.fetch_all::<SampleRow>().await? {
+                if !samples.iter().any(|it| (&it.node, &it.pci, &it.gpu_uuid) == (&row.node, &row.pci, &row.gpu_uuid)) {
+                    samples.push(row.into());
+                }
+            }
+        }
+        samples.sort_by_key(|sample| sample.time);
+        Ok(samples)
+    }
+
+    /// The table is in order of node, so a board is sought only in the nodes that have held it.
+    async fn of_gpus(&self, request: &ListGpuMetricsRequest) -> Result<Conditions> {
+        let nodes = match request.node.as_str() {
+            "" => self.hosts_of(&request.gpu_uuid).await?,
+            node => vec![node.to_owned()],
+        };
+        let conditions = Conditions::default().and("node IN ?", [nodes.into()]);
+        Ok(conditions.equal("pci", &request.pci).equal("gpu_uuid", &request.gpu_uuid))
     }
 }
 

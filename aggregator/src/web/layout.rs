@@ -11,14 +11,15 @@ use maud::{DOCTYPE, Markup, html};
 use tonic::{Code, Status};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{ICON, STYLE, parts, words};
-use crate::{App, query};
+use super::{ICON, STYLE, params::Params, parts, words};
+use crate::service::Queries;
 
-const SECTIONS: [(&str, &str); 6] = [
+const SECTIONS: [(&str, &str); 7] = [
     ("/", "Fleet"),
     ("/alerts", "Alerts"),
     ("/drivers", "Drivers"),
     ("/faults", "Faults"),
+    ("/jobs", "Jobs"),
     ("/nodes", "Nodes"),
     ("/report", "Report"),
 ];
@@ -28,11 +29,18 @@ static ASSETS_VERSION: LazyLock<u64> = LazyLock::new(|| xxh3_64([STYLE, ICON].co
 pub type Answer = Result<Response, Problem>;
 
 /// `section` is the path of the tab that the page belongs under.
-pub fn page(app: &App, section: &str, title: &str, body: Markup) -> Answer {
-    Ok(frame(section, title, query::fleet::has_simulated_nodes(app), body).into_response())
+pub fn page(queries: &Queries, params: &Params, section: &str, title: &str, body: Markup) -> Answer {
+    let unused = params.unused();
+    let body = html! {
+        @if !unused.is_empty() {
+            aside.callout.warning role="status" { "This page has no filter named " (unused.join(" or ")) ", so it is not applied." }
+        }
+        (body)
+    };
+    Ok(frame(section, title, queries.has_simulated_nodes(), &queries.troubles(), body).into_response())
 }
 
-fn frame(section: &str, title: &str, simulated: bool, body: Markup) -> Html<String> {
+fn frame(section: &str, title: &str, simulated: bool, troubles: &[&str], body: Markup) -> Html<String> {
     let versioned = |path| format!("{path}?v={:x}", *ASSETS_VERSION);
     let page = html! {
         (DOCTYPE)
@@ -55,12 +63,15 @@ fn frame(section: &str, title: &str, simulated: bool, body: Markup) -> Html<Stri
                         }
                     }
                     form action="/search" role="search" {
-                        input type="search" name="q" placeholder="Node, job, GPU or text" accesskey="k"
+                        input type="search" name="q" placeholder="Node, job, user, GPU or text" accesskey="k"
                             aria-label="Go to a node, job, GPU or fault, or search for text" required;
                     }
                 } }
                 @if simulated {
                     aside.simulated { strong { "Simulated fleet." } " Nodes marked as simulated, and their faults, are made up." }
+                }
+                @if !troubles.is_empty() {
+                    aside.trouble role="status" { strong { "These pages may be incomplete: " } (troubles.join("; ")) "." }
                 }
                 main #main { (body) }
                 footer { "Faultline " (env!("CARGO_PKG_VERSION")) " · Times are UTC · As of " (words::full_time(Time::now())) }
@@ -88,7 +99,10 @@ impl IntoResponse for Problem {
                 "It may be misspelt, not reported yet, or older than what is kept.",
             ),
             Code::InvalidArgument | Code::FailedPrecondition | Code::OutOfRange => {
-                (StatusCode::BAD_REQUEST, "This address has a mistake", "Change it, or go back.")
+                (StatusCode::BAD_REQUEST, "That has a mistake", "Change it, or go back.")
+            }
+            Code::PermissionDenied => {
+                (StatusCode::FORBIDDEN, "Not allowed", "Go back, or ask whoever runs this aggregator for the right.")
             }
             Code::DeadlineExceeded => {
                 (StatusCode::GATEWAY_TIMEOUT, "That took too long", "Try a shorter period or a narrower filter.")
@@ -108,7 +122,15 @@ impl IntoResponse for Problem {
                 p { (parts::button("/", "Go to the fleet")) }
             }
         };
-        (status, frame("", title, false, body)).into_response()
+        (status, frame("", title, false, &[], body)).into_response()
+    }
+}
+
+/// For the part of a page that only some callers may see.
+pub async fn permitted<T>(query: impl Future<Output = Result<T, Status>>) -> Result<Option<T>, Status> {
+    match query.await {
+        Err(status) if status.code() == Code::PermissionDenied => Ok(None),
+        result => result.map(Some),
     }
 }
 

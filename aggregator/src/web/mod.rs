@@ -1,27 +1,26 @@
-//! The dashboard: read-only pages of HTML and SVG with no script, drawn from the same queries as the API.
+//! The dashboard: pages of HTML and SVG with no script, drawn from the same queries as the API.
 
+mod actions;
 mod chart;
 mod layout;
-mod links;
 mod pages;
 mod params;
 mod parts;
+mod period;
 pub mod units;
 mod words;
 
 use axum::{
     Router,
+    extract::{Request, State},
     http::{HeaderValue, header},
-    middleware,
+    middleware::{self, Next},
     response::{IntoResponse, Response},
     routing::get,
 };
 use tonic::Status;
 
-use crate::{
-    App,
-    service::{Api, limit_pages},
-};
+use crate::{links, service::Api};
 
 const STYLE: &str =
     concat!(include_str!("assets/base.css"), include_str!("assets/parts.css"), include_str!("assets/charts.css"),);
@@ -33,7 +32,7 @@ const LEAST_REFRESH_SECONDS: u32 = 10;
 const POLICY: &str =
     "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 
-pub(crate) fn router(app: App, api: Api) -> Router {
+pub(crate) fn router(api: Api) -> Router {
     Router::new()
         .route("/", get(pages::fleet::show))
         .route("/alerts", get(pages::alerts::show))
@@ -41,6 +40,7 @@ pub(crate) fn router(app: App, api: Api) -> Router {
         .route("/drivers", get(pages::drivers::show))
         .route("/faults", get(pages::faults::show))
         .route("/faults/{*id}", get(pages::fault::show))
+        .route("/jobs", get(pages::jobs::show))
         .route("/jobs/{*id}", get(pages::job::show))
         .route("/nodes", get(pages::nodes::show))
         .route("/nodes/{name}", get(pages::node::show))
@@ -49,12 +49,18 @@ pub(crate) fn router(app: App, api: Api) -> Router {
         .route("/gpus/{uuid}/report", get(pages::vendor_report::of_gpu))
         .route("/report", get(pages::report::show))
         .route("/search", get(pages::search::go))
+        .merge(actions::router())
         .route("/style.css", get(async || asset("text/css; charset=utf-8", STYLE)))
         .route("/icon.svg", get(async || asset("image/svg+xml", ICON)))
         .fallback(async || layout::Problem::from(Status::not_found("there is no page at this address")))
-        .layer(middleware::from_fn_with_state(api, limit_pages))
+        .layer(middleware::from_fn_with_state(api.clone(), limit_pages))
         .layer(middleware::map_response(with_headers))
-        .with_state(app)
+        .with_state(api)
+}
+
+/// Holds the dashboard to the API's limits.
+async fn limit_pages(State(api): State<Api>, request: Request, next: Next) -> layout::Answer {
+    Ok(api.answer(async { Ok(next.run(request).await) }).await?)
 }
 
 /// Pages name an asset with a hash of it, so it can be cached for good.

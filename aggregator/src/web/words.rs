@@ -1,22 +1,13 @@
 //! The API's vocabulary in plain words.
 
-use faultline_proto::{Action, Kind, Time};
+use faultline_correlate::alert_types::AlertType;
+use faultline_proto::{Action, Kind, Time, parse};
 
 use super::units;
 
 pub fn kind(kind: Kind) -> String {
-    match kind {
-        Kind::GpuLost => "GPU lost",
-        Kind::GpuHang => "GPU hang",
-        Kind::GpuReset => "GPU reset",
-        Kind::NoBinaryForGpu => "No binary for GPU",
-        Kind::EccUncorrectable => "Uncorrectable ECC",
-        Kind::EccCorrectable => "Correctable ECC",
-        Kind::PcieError => "PCIe error",
-        Kind::Unspecified => "Other",
-        _ => return label(kind.name()),
-    }
-    .to_owned()
+    let kind = if kind == Kind::Unspecified { Kind::Other } else { kind };
+    parse::special_title(kind).map_or_else(|| label(kind.name()), str::to_owned)
 }
 
 pub fn action(action: Action) -> &'static str {
@@ -33,16 +24,7 @@ pub fn action(action: Action) -> &'static str {
 }
 
 pub fn alert(name: &str) -> &str {
-    match name {
-        "DriverRegression" => "Driver regression",
-        "DriverSuspect" => "Driver suspect",
-        "DriverInconclusive" => "Driver inconclusive",
-        "FaultBurst" => "Fault burst",
-        "GpuNeedsAction" => "GPU needs action",
-        "RepeatOffender" => "Repeat offender",
-        "NodeSilent" => "Node silent",
-        other => other,
-    }
+    AlertType::named(name).map_or(name, |it| it.title)
 }
 
 /// `needs_action` as "Needs action".
@@ -72,6 +54,10 @@ pub fn count(count: impl TryInto<u64>) -> String {
 pub fn counted(number: impl TryInto<u64>, noun: &str) -> String {
     let number = count(number);
     format!("{number} {noun}{}", if number == "1" { "" } else { "s" })
+}
+
+pub fn by(name: &str) -> String {
+    if name.is_empty() { String::new() } else { format!("by {name}") }
 }
 
 /// The parts that are known, with a dot between them.

@@ -2,6 +2,7 @@
 
 use std::{io, process::ExitCode};
 
+use faultline_correlate::{ratio_in_words, rounded_up};
 use faultline_proto::{CompareDriversResponse, ComparedDriver, RolloutDecision, text::counted};
 
 use crate::output::{self, Cell, Column, Format, Table, Tone, units::number};
@@ -23,18 +24,35 @@ pub fn print_comparison(answer: &CompareDriversResponse, format: Format) -> io::
 fn explain(answer: &CompareDriversResponse) -> io::Result<()> {
     output::paragraph(&answer.summary)?;
     output::blank()?;
-    let observed = answer
-        .observed_ratio
-        .map(|it| format!("{} (95%: {} to {})", number(it.value), number(it.low), number(it.high)));
+    let observed = answer.observed_ratio.map(|it| ratio_in_words(it.value, it.low, it.high));
+    let observed = observed.map(|ratio| match answer.observed_kind.as_str() {
+        "all" => ratio,
+        kind => format!("{ratio}, for {kind}"),
+    });
     output::facts([
         ("Baseline", Cell::maybe(answer.baseline.as_ref().map(side))),
         ("Candidate", Cell::maybe(answer.candidate.as_ref().map(side))),
-        ("Rate ratio", Cell::maybe(observed)),
-        ("Ruled out", Cell::maybe(answer.ruled_out_ratio.map(|ratio| format!("{} times and more", number(ratio))))),
+        ("Fault rate", Cell::maybe(observed)),
+        ("Ruled out", Cell::maybe(answer.ruled_out_ratio.map(|ratio| format!("{} times and more", rounded_up(ratio))))),
     ])?;
+    if !answer.plan.is_empty() {
+        output::heading(format!("What would rule out {} times", answer.ratio))?;
+        let mut table =
+            Table::new(["canary_nodes", "share", "more_days", "30_days_rule_out"].map(|it| Column::new(it).right()));
+        for plan in &answer.plan {
+            let sooner = Cell::maybe(plan.ruled_out_in_30_days.map(|ratio| format!("{} times", rounded_up(ratio))));
+            table.push([
+                plan.nodes.into(),
+                format!("{:.0}%", plan.share * 100.0).into(),
+                Cell::number(plan.days),
+                sooner,
+            ]);
+        }
+        table.print()?;
+    }
     if !answer.kinds.is_empty() {
-        output::heading("Episodes on comparable nodes")?;
-        let counts = ["baseline", "candidate", "its_share"].map(|name| Column::new(name).right());
+        output::heading("Separate faults on comparable nodes")?;
+        let counts = ["baseline", "candidate", "fair_share"].map(|name| Column::new(name).right());
         let mut table = Table::new([Column::new("kind")].into_iter().chain(counts).collect::<Vec<_>>());
         for kind in &answer.kinds {
             let share = Cell::from(format!("{:.1}", kind.expected_episodes));
@@ -66,6 +84,6 @@ fn explain(answer: &CompareDriversResponse) -> io::Result<()> {
 
 fn side(driver: &ComparedDriver) -> String {
     let racks = if driver.racks > 0 { format!(" in {}", counted(driver.racks, "rack")) } else { String::new() };
-    let (nodes, episodes) = (counted(driver.nodes, "node"), counted(driver.episodes, "episode"));
-    format!("{}: {nodes}{racks}, {episodes} in {} node-days", driver.driver_version, number(driver.node_days))
+    let (nodes, episodes) = (counted(driver.nodes, "node"), counted(driver.episodes, "fault"));
+    format!("{}: {nodes}{racks}, {episodes} in {} node-days", driver.value, number(driver.node_days))
 }

@@ -2,13 +2,17 @@
 
 use std::{cmp::Reverse, io};
 
-use faultline_proto::{DriverStats, DriverVerdict, text::counted};
+use faultline_correlate::ratio_in_words;
+use faultline_model::attributes::DRIVER;
+use faultline_proto::{DriverStats, DriverVerdict, ListDriversResponse, WorkloadVersion, text::counted};
 
 use crate::output::{self, Cell, Column, Format, Listing, Tone, units::number};
 
-pub fn print_drivers(drivers: &[DriverStats], format: Format) -> io::Result<()> {
+pub fn print_drivers(answer: &ListDriversResponse, format: Format) -> io::Result<()> {
+    let drivers = &answer.drivers;
+    let attribute = drivers.first().map_or(DRIVER, |first| &first.attribute);
     let columns = [
-        Column::new("driver_version"),
+        Column::new(if attribute == DRIVER { "driver_version" } else { "value" }),
         Column::new("gpu_model"),
         Column::new("vendor").csv_only(),
         Column::new("nodes").right(),
@@ -20,6 +24,7 @@ pub fn print_drivers(drivers: &[DriverStats], format: Format) -> io::Result<()> 
         Column::new("verdict"),
         Column::new("kinds").clip(),
         Column::new("summary").csv_only(),
+        Column::new("ratio").csv_only(),
     ];
     let mut listing = Listing::new(format, columns)?;
     for driver in drivers {
@@ -27,7 +32,7 @@ pub fn print_drivers(drivers: &[DriverStats], format: Format) -> io::Result<()> 
             Cell::from(format!("{} to {}", number(low), number(high))).exactly(format!("{low} to {high}"))
         };
         let cells = [
-            Cell::from(&driver.driver_version),
+            Cell::from(version(driver)).exactly(&driver.value),
             Cell::from(&driver.gpu_model),
             driver.vendor().into(),
             driver.nodes.into(),
@@ -39,11 +44,42 @@ pub fn print_drivers(drivers: &[DriverStats], format: Format) -> io::Result<()> 
             verdict(driver.verdict()),
             kinds(driver).into(),
             Cell::from(&driver.summary),
+            Cell::maybe(driver.ratio.as_ref().map(|it| ratio_in_words(it.value, it.low, it.high))),
         ];
         listing.push(driver, cells)?;
     }
-    listing.finish("No node has reported a driver version in this period.")?;
-    if format == Format::Text && !drivers.is_empty() { explain(drivers) } else { Ok(()) }
+    listing.finish("No node has reported a version in this period.")?;
+    if format != Format::Text {
+        return Ok(());
+    }
+    if !drivers.is_empty() {
+        explain(drivers)?;
+    }
+    for other in answer.alerting_attributes.iter().filter(|&other| other != attribute) {
+        output::blank()?;
+        output::paragraph(
+            Cell::from(format!("An alert stands against a value of {other}. See --by {other}.")).tone(Tone::Bad),
+        )?;
+    }
+    Ok(())
+}
+
+pub fn print_workloads(rows: &[WorkloadVersion], format: Format) -> io::Result<()> {
+    let [workload, version, attempts, failures, percent] =
+        ["workload", "version", "attempts", "failures", "percent_failed"].map(Column::new);
+    let mut listing = Listing::new(format, [workload, version, attempts.right(), failures.right(), percent.right()])?;
+    for row in rows {
+        let percent = Cell::number((100.0 * row.failures as f64 / row.attempts.max(1) as f64).round());
+        listing.push(
+            row,
+            [Cell::from(&row.workload), Cell::from(&row.version), row.attempts.into(), row.failures.into(), percent],
+        )?;
+    }
+    listing.finish("No job that ended in this period was seen to use that library.")
+}
+
+fn version(driver: &DriverStats) -> &str {
+    if driver.value.is_empty() { "unknown" } else { &driver.value }
 }
 
 fn verdict(verdict: DriverVerdict) -> Cell {
@@ -62,16 +98,21 @@ fn kinds(driver: &DriverStats) -> String {
 }
 
 fn explain(drivers: &[DriverStats]) -> io::Result<()> {
-    let mut remarkable: Vec<_> = drivers.iter().filter(|it| it.verdict() != DriverVerdict::NoEvidence).collect();
-    remarkable.sort_by_key(|driver| driver.verdict());
-    if !remarkable.is_empty() {
-        output::blank()?;
-        let name = |driver: &DriverStats| format!("{} {}", driver.driver_version, driver.gpu_model);
-        output::facts(remarkable.iter().map(|driver| (name(driver), Cell::from(&driver.summary))))?;
-    }
-    let mut legend = "An episode is a node's first fault of a kind in 7 days; faults that come together count once. \
+    let mut rows = Vec::from_iter(drivers);
+    rows.sort_by_key(|row| (row.verdict() != DriverVerdict::Worse, &row.value, &row.summary));
+    // A version is judged over all its models, so they mostly share one sentence.
+    let findings = rows.chunk_by(|a, b| (&a.value, &a.summary) == (&b.value, &b.summary)).map(|same| {
+        let models = Vec::from_iter(same.iter().map(|row| row.gpu_model.as_str())).join(", ");
+        let is_whole = same.len() == drivers.iter().filter(|row| row.value == same[0].value).count();
+        let name = if is_whole { version(same[0]).to_owned() } else { format!("{} {models}", version(same[0])) };
+        (name, Cell::from(&same[0].summary))
+    });
+    output::blank()?;
+    output::facts(findings)?;
+    let mut legend =
+        "Episodes are separate faults: repeats on a node within 7 days, and faults that come together, count once. \
         The rate is episodes per 1,000 GPU-hours, with its 95% interval."
-        .to_owned();
+            .to_owned();
     if let unattributed @ 1.. = drivers.iter().map(|driver| driver.unattributed_episodes).sum::<u64>() {
         legend += &format!(" Left out for naming no workload: {} of a job's kind.", counted(unattributed, "episode"));
     }

@@ -5,6 +5,7 @@ mod list;
 
 use std::process::ExitCode;
 
+use faultline_model::attributes::LIBRARIES;
 use faultline_proto::{CompareDriversRequest, ListDriversRequest, Time};
 pub(super) use gate::print_comparison;
 pub(super) use list::print_drivers;
@@ -16,6 +17,8 @@ With --compare, the exit status is 0 once the ratio is ruled out, 1 if the candi
 
 Examples:
   faultline drivers
+  faultline drivers --by kernel
+  faultline drivers --by nccl
   faultline drivers --compare 570.86.15 580.65.06 --ratio 2 && ./continue-rollout";
 
 #[derive(clap::Args)]
@@ -34,6 +37,9 @@ pub struct Args {
 
 #[derive(clap::Args)]
 pub(super) struct GateArgs {
+    /// Compare the values of this attribute, such as kernel, vbios, nic_firmware, image or batch, or of a job's cuda, rocm or nccl [default: driver]
+    #[arg(long, value_name = "ATTRIBUTE")]
+    pub(super) by: Option<String>,
     /// Decide whether a rollout of CANDIDATE may go on
     #[arg(long, num_args = 2, action = clap::ArgAction::Set, value_names = ["BASELINE", "CANDIDATE"], conflicts_with = "csv")]
     compare: Vec<String>,
@@ -45,7 +51,12 @@ pub(super) struct GateArgs {
 impl GateArgs {
     pub(super) fn request(&self, since: Option<Time>) -> Option<CompareDriversRequest> {
         let [baseline, candidate] = self.compare.clone().try_into().ok()?;
-        Some(CompareDriversRequest { baseline, candidate, ratio: self.ratio, since })
+        let by = self.by.clone().unwrap_or_default();
+        Some(CompareDriversRequest { baseline, candidate, ratio: self.ratio, since, by, omit_fingerprints: false })
+    }
+
+    pub(super) fn listing(&self, since: Option<Time>) -> ListDriversRequest {
+        ListDriversRequest { since, by: self.by.clone().unwrap_or_default() }
     }
 }
 
@@ -55,8 +66,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         let answer = args.server.call(async |connection| Ok(connection.query().compare_drivers(request).await?))?;
         return Ok(print_comparison(answer.get_ref(), format)?);
     }
-    let request = ListDriversRequest { since: args.since };
+    let request = args.gate.listing(args.since);
+    let is_library = LIBRARIES.iter().any(|library| library.eq_ignore_ascii_case(request.by.trim()));
     let answer = args.server.call(async |connection| Ok(connection.query().list_drivers(request).await?))?;
-    print_drivers(&answer.get_ref().drivers, format)?;
+    match is_library {
+        true => list::print_workloads(&answer.get_ref().workloads, format)?,
+        false => print_drivers(answer.get_ref(), format)?,
+    }
     Ok(ExitCode::SUCCESS)
 }

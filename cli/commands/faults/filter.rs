@@ -3,9 +3,9 @@
 use anyhow::ensure;
 // To the API an empty value is no filter, so a script's unset variable would select every fault.
 use clap::builder::NonEmptyStringValueParser as NonEmpty;
-use faultline_proto::{Blame, FaultFilter, Kind, Severity, Source, Time, text::full_pci};
+use faultline_proto::{Blame, FaultFilter, Kind, Severity, Source, Time};
 
-use crate::parse::{self, Hosts, one_of};
+use crate::parse::{self, GpuName, Hosts, one_of};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Filters")]
@@ -28,9 +28,12 @@ pub struct FilterArgs {
     /// Of this job
     #[arg(long, value_name = "ID", value_parser = NonEmpty::new())]
     job: Option<String>,
-    /// On this GPU, by UUID or PCI address
-    #[arg(long, value_parser = NonEmpty::new())]
-    gpu: Option<String>,
+    /// Of these users' jobs
+    #[arg(long, value_delimiter = ',', value_parser = NonEmpty::new())]
+    user: Vec<String>,
+    /// On this GPU, by UUID, serial number or PCI address
+    #[arg(long, value_parser = parse::gpu)]
+    gpu: Option<GpuName>,
     /// Of this severity or worse
     #[arg(long, ignore_case = true, value_parser = one_of(Severity::ALL, Severity::name))]
     severity: Option<Severity>,
@@ -43,7 +46,7 @@ pub struct FilterArgs {
     /// With this fingerprint, as --group shows it
     #[arg(long, value_parser = NonEmpty::new())]
     fingerprint: Option<String>,
-    /// With this text in the summary, code or excerpt, whatever its case
+    /// With this text in the summary, code, component or excerpt, whatever its case
     #[arg(long, value_name = "TEXT")]
     search: Option<String>,
 }
@@ -51,8 +54,7 @@ pub struct FilterArgs {
 impl FilterArgs {
     pub fn filter(self) -> anyhow::Result<FaultFilter> {
         ensure!(self.since.zip(self.until).is_none_or(|(since, until)| since < until), "--since is not before --until");
-        let gpu = self.gpu.unwrap_or_default();
-        let (pci, gpu_uuid) = if gpu.contains(':') { (full_pci(&gpu), String::new()) } else { (String::new(), gpu) };
+        let GpuName { pci, board: gpu_uuid } = self.gpu.unwrap_or_default();
         Ok(FaultFilter {
             since: self.since,
             until: self.until,
@@ -67,6 +69,8 @@ impl FilterArgs {
             blame: self.blame.unwrap_or_default().into(),
             text: self.search.unwrap_or_default(),
             source: self.source.unwrap_or_default().into(),
+            users: self.user,
+            ..FaultFilter::default()
         })
     }
 }

@@ -6,7 +6,7 @@ use faultline_proto::{Fault, FaultGroup};
 
 use crate::output::{self, Cell, Column, Format, Listing, Tone};
 
-const COLUMNS: [Column; 21] = [
+const COLUMNS: [Column; 22] = [
     Column::new("time"),
     Column::new("node"),
     Column::new("kind"),
@@ -28,6 +28,7 @@ const COLUMNS: [Column; 21] = [
     Column::new("user").csv_only(),
     Column::new("source").csv_only(),
     Column::new("fingerprint").csv_only(),
+    Column::new("component").csv_only(),
 ];
 
 pub enum Printer {
@@ -98,6 +99,7 @@ fn cells(fault: &Fault) -> [Cell; COLUMNS.len()] {
         Cell::maybe(fault.job.as_ref().map(|job| &job.user)),
         fault.source().into(),
         Cell::from(&fault.fingerprint),
+        Cell::from(&fault.component),
     ]
 }
 

@@ -1,30 +1,24 @@
 //! One node in full, with its GPUs' latest readings.
 
-use std::{collections::BTreeMap, io, time::Duration};
+use std::{collections::BTreeMap, io};
 
 use faultline_proto::{GpuSample, ListGpuMetricsRequest, SourceState, SourceStatus, client::Connection};
 
 use super::Record;
 use crate::output::{self, Cell, Column, Format, Table, Tone, pairs, units};
 
-/// The first is short enough that the API merges no readings. The second finds the last words of a lost GPU.
-const LOOK_BACK: [Duration; 2] = [Duration::from_secs(900), Duration::from_secs(86_400)];
-
 pub async fn show(connection: &Connection, record: &mut Record, format: Format) -> anyhow::Result<()> {
-    let mut latest = BTreeMap::new();
-    for period in LOOK_BACK {
-        // Counted from its last report, since a silent node's last readings are the ones that matter.
-        let (since, until) = (record.state.at() - period, record.state.at() + Duration::from_secs(90));
-        let node = record.state.node.clone();
-        let request = ListGpuMetricsRequest { node, since: Some(since), until: Some(until), ..Default::default() };
-        for sample in connection.query().list_gpu_metrics(request).await?.into_inner().samples.into_iter().rev() {
-            latest.entry(sample.pci.clone()).or_insert(sample);
-        }
-        if record.state.gpus.iter().all(|gpu| latest.contains_key(&gpu.pci)) {
-            break;
-        }
+    // A store that cannot count its faults has no readings to give.
+    if record.recent_faults.is_some() {
+        let request = ListGpuMetricsRequest { node: record.state.node.clone(), latest: true, ..Default::default() };
+        let samples = connection.query().list_gpu_metrics(request).await?.into_inner().samples;
+        let is_pulled = |sample: &GpuSample| {
+            let mut listed = record.state.gpus.iter().filter(|gpu| gpu.pci == sample.pci);
+            !sample.gpu_uuid.is_empty() && listed.any(|gpu| !gpu.uuid.is_empty() && gpu.uuid != sample.gpu_uuid)
+        };
+        let latest = samples.into_iter().filter(|sample| !is_pulled(sample)).map(|it| (it.pci.clone(), it));
+        record.readings = BTreeMap::from_iter(latest).into_values().collect();
     }
-    record.readings = latest.into_values().collect();
     Ok(if format == Format::Json { output::json(record) } else { print(record) }?)
 }
 
@@ -34,6 +28,8 @@ fn print(record: &Record) -> io::Result<()> {
     output::line(Cell::from(title).tone(Tone::Strong))?;
     output::facts([
         ("Status", record.status_cell()),
+        ("Because", Cell::from(&record.reason)),
+        ("Storage outage", record.storage_outages.join(", ").into()),
         ("Maintenance until", Cell::time(record.maintenance_until)),
         ("Last seen", Cell::ago(state.time)),
         ("GPUs", Cell::maybe(state.gpu_count.map(|count| format!("{count} {}", state.gpu_model)))),
@@ -41,16 +37,16 @@ fn print(record: &Record) -> io::Result<()> {
         ("Kernel", Cell::from(&state.kernel_release)),
         ("Agent", Cell::from(&state.agent_version)),
         ("Labels", pairs(&state.labels).into()),
-        ("Faults in 24h", record.recent_faults.into()),
+        ("Faults in 24h", Cell::maybe(record.recent_faults)),
     ])?;
     if !record.needs.is_empty() {
         output::heading("Needs action")?;
-        let [pci, action, since, fault, reason] = ["pci", "action", "since", "fault", "reason"].map(Column::new);
-        let mut table = Table::new([pci, action, since, fault.optional(), reason.wrap()]);
+        let [part, action, since, fault, reason] = ["part", "action", "since", "fault", "reason"].map(Column::new);
+        let mut table = Table::new([part, action, since, fault.optional(), reason.wrap()]);
         for need in &record.needs {
             let action = Cell::from(need.action()).tone(need.severity());
             table.push([
-                Cell::from(&need.pci),
+                Cell::from(need.part()),
                 action,
                 Cell::ago(need.since),
                 Cell::from(&need.fault_id),

@@ -35,7 +35,7 @@ pub fn print(records: &[Record], format: Format, when_empty: &str) -> io::Result
             Cell::from(&state.gpu_model),
             Cell::ago(state.time),
             Cell::maybe(state.rack()),
-            record.recent_faults.into(),
+            Cell::maybe(record.recent_faults),
             notes(record).join("; ").into(),
             state.vendor().into(),
             pairs(&state.labels).into(),
@@ -56,10 +56,13 @@ fn notes(record: &Record) -> Vec<String> {
     let state = &record.state;
     let mut notes: Vec<String> =
         record.maintenance_until.iter().map(|it| format!("until {}", units::local_time(*it))).collect();
-    notes.extend(record.needs.iter().map(|need| match need.pci.as_str() {
+    notes.extend(Some(record.reason.clone()).filter(|reason| !reason.is_empty()));
+    notes.extend(record.needs.iter().map(|need| match need.part() {
         "" => format!("{} after {}", need.action(), need.kind()),
-        pci => format!("{} after {} on {pci}", need.action(), need.kind()),
+        part => format!("{} after {} on {part}", need.action(), need.kind()),
     }));
+    notes.extend((record.silent && record.status != NodeStatus::Silent).then(|| "silent too".to_owned()));
+    notes.extend(record.storage_outages.iter().map(|storage| format!("storage outage: {storage}")));
     notes.extend(state.failed_sources().map(|source| format!("{} failed: {}", source.name, source.reason)));
     // Every node lacks one vendor's library, so absence is news only where no GPU was found.
     let absent = state.sources.iter().filter(|source| source.state() == SourceState::Absent);

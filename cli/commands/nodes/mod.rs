@@ -51,13 +51,20 @@ pub struct Args {
 #[derive(serde::Serialize)]
 struct Record {
     status: NodeStatus,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    reason: String,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    silent: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    storage_outages: Vec<String>,
     #[serde(flatten)]
     state: NodeState,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     needs: Vec<GpuHealth>,
     #[serde(skip_serializing_if = "Option::is_none")]
     maintenance_until: Option<Time>,
-    recent_faults: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    recent_faults: Option<u64>,
     /// Each GPU's latest reading, when one node is asked for.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     readings: Vec<GpuSample>,
@@ -65,8 +72,19 @@ struct Record {
 
 impl From<Node> for Record {
     fn from(node: Node) -> Self {
-        let (status, Node { state, needs, maintenance_until, recent_faults, .. }) = (node.status(), node);
-        Self { status, state: state.unwrap_or_default(), needs, maintenance_until, recent_faults, readings: Vec::new() }
+        let (status, Node { state, needs, maintenance_until, recent_faults, reason, silent, storage_outages, .. }) =
+            (node.status(), node);
+        Self {
+            status,
+            reason,
+            silent,
+            storage_outages,
+            state: state.unwrap_or_default(),
+            needs,
+            maintenance_until,
+            recent_faults,
+            readings: Vec::new(),
+        }
     }
 }
 
@@ -75,7 +93,7 @@ impl Record {
         Cell::from(self.status).tone(match self.status {
             NodeStatus::Healthy => Tone::Good,
             NodeStatus::NeedsAction => Tone::Bad,
-            NodeStatus::Blind | NodeStatus::Silent => Tone::Warning,
+            NodeStatus::Blind | NodeStatus::Silent | NodeStatus::Unknown => Tone::Warning,
             NodeStatus::Maintenance | NodeStatus::Retired | NodeStatus::Imported | NodeStatus::Unspecified => {
                 Tone::Faint
             }
@@ -110,7 +128,7 @@ impl Args {
         let mut records = Vec::new();
         loop {
             let page = connection.query().list_nodes(request.clone()).await?.into_inner();
-            records.extend(page.nodes.into_iter().map(Record::from).filter(|record| self.selects(record)));
+            records.extend(page.nodes.into_iter().filter(|node| self.selects(node)).map(Record::from));
             if page.next_page_token.is_empty() {
                 return Ok(records);
             }
@@ -118,10 +136,11 @@ impl Args {
         }
     }
 
-    fn selects(&self, record: &Record) -> bool {
-        (self.status.is_empty() || self.status.contains(&record.status))
-            && (self.driver.is_empty() || self.driver.contains(&record.state.driver_version))
-            && self.label.iter().all(|(key, value)| record.state.labels.get(key) == Some(value))
+    fn selects(&self, node: &Node) -> bool {
+        let Some(state) = &node.state else { return false };
+        (self.status.is_empty() || self.status.iter().any(|&status| node.has_status(status)))
+            && (self.driver.is_empty() || self.driver.contains(&state.driver_version))
+            && self.label.iter().all(|(key, value)| state.labels.get(key) == Some(value))
     }
 
     fn when_empty(&self, names: &[String]) -> &'static str {

@@ -18,13 +18,16 @@ const FILE_BYTES: u64 = 4 << 20;
 const TOKEN_BYTES: usize = 1024;
 
 /// The files with which a client proves itself and checks the server.
-#[derive(Debug, Clone, Default, PartialEq, Eq, serde::Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, serde::Deserialize, serde::Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Credentials {
     /// The authorities that may vouch for the server. Without it, the system's are used.
     pub ca_file: Option<PathBuf>,
+    /// This client's certificate.
     pub cert_file: Option<PathBuf>,
+    /// That certificate's private key.
     pub key_file: Option<PathBuf>,
+    /// A file that holds a bearer token. `FAULTLINE_TOKEN` beats it.
     pub token_file: Option<PathBuf>,
     /// A token that came from the environment. It beats `token_file`.
     #[serde(skip)]

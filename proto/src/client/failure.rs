@@ -17,6 +17,9 @@ pub(super) fn explain(status: &Status, address: &Address, credentials: &Credenti
             format!("{address} needs a credential; give --token-file or FAULTLINE_TOKEN")
         }
         Code::Unauthenticated => format!("{address} refused the credential: {message}"),
+        _ if message.contains("status code 413") || message.contains("413 Payload Too Large") => {
+            format!("a proxy at {address} refused the request as too large; let it take 1 MiB")
+        }
         Code::Unimplemented if message.is_empty() || message.contains("HTTP status") => not_an_aggregator(address),
         Code::Unimplemented => format!("{address} does not know this request; is it an older version? ({message})"),
         Code::Internal | Code::Unknown if message.contains("HTTP status") || message.contains("compression flag") => {

@@ -73,7 +73,7 @@ fn a_connection_that_never_earns_its_place_is_closed() {
         [&server.url, &server.dashboard_url].into_iter().flat_map(|url| openings.map(|text| (url, text)))
     {
         let mut stream = TcpStream::connect(url.trim_start_matches("https://")).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(*PATIENCE)).unwrap();
         stream.write_all(opening).unwrap();
         streams.push(stream);
     }
@@ -99,7 +99,7 @@ fn each_end_drops_a_half_open_connection() {
 
     agent.process.signal(Signal::SIGSTOP);
     frozen.process.signal(Signal::SIGSTOP);
-    let status = block_on(async { tokio::time::timeout(PATIENCE, answers.message()).await }).unwrap().unwrap_err();
+    let status = block_on(async { tokio::time::timeout(*PATIENCE, answers.message()).await }).unwrap().unwrap_err();
     assert!(connection.explain(&status).contains(&frozen.url), "{status}");
     eventually("the aggregator to drop the agent", || connected(0));
 }

@@ -1,7 +1,9 @@
 //! TLS, certificates and tokens, against a real aggregator.
 
 mod connections;
+mod health_right;
 mod issuing;
+mod local_users;
 mod refusals;
 mod replacement;
 

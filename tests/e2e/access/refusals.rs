@@ -209,7 +209,7 @@ fn a_refused_command_says_what_to_change() {
         &|command| command.env_remove("FAULTLINE_TOKEN_FILE").env("FAULTLINE_TOKEN", "flt_wrong"),
         "unknown or revoked",
     );
-    says(&|command| command.arg("--token-file").arg(keys.path("tokens/expired")), r#"the token "expired" expired at"#);
+    says(&|command| command.arg("--token-file").arg(keys.path("tokens/expired")), "the token expired expired at");
     says(&|command| command.arg("--token-file").arg(keys.path("tokens/ingest")), "lacks the right to read");
     says(&|command| command.arg("--token-file").arg(keys.path("absent")), "cannot read");
     says(&|command| command.arg("--ca-file").arg(strangers.path("ca.pem")), "unknown authority");

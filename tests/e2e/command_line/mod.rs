@@ -142,19 +142,19 @@ fn nodes_alerts_and_the_report_tell_the_fleets_story() {
         );
     }
 
-    // Seven GPUs were lost, one of them under a job that then crashed, in 100 GPUs' week.
+    // Seven GPUs were lost, on a driver that stands convicted, in 100 GPUs' week.
     let report = server.json(&["report", "--since", "7d"]).remove(0);
     assert_eq!(report["total"]["interruptions"], 7);
     assert!((report["total"]["gpu_hours"].as_f64().unwrap() - 100.0 * 168.0).abs() < 5.0, "{report}");
     assert_eq!(
         json!([report["by_driver"][0]["name"], report["by_blame"][0]["name"]]),
-        json!([story::BAD_DRIVER, "hardware"])
+        json!([story::BAD_DRIVER, "driver"])
     );
     assert_eq!(report["worst_nodes"][0]["node"], "n000");
     let latest = server.json(&["faults", report["worst_nodes"][0]["fault_id"].as_str().unwrap()]).remove(0);
     assert_eq!(json!([latest["node"], latest["time"]]), json!(["n000", report["worst_nodes"][0]["last_time"]]));
     assert!(text(&["report"]).contains("7 interruptions in 16,"));
-    assert!(text(&["report", "--csv"]).contains("\nblame,hardware,7,"));
+    assert!(text(&["report", "--csv"]).contains("\nblame,driver,7,"));
 }
 
 #[test]

@@ -79,6 +79,14 @@ impl Browser {
         request(Method::GET, &url, Value::Null).unwrap().as_str().unwrap().to_owned()
     }
 
+    /// Replaces what a field holds.
+    #[track_caller]
+    pub fn fill(&self, xpath: &str, text: &str) {
+        let field = self.element(xpath);
+        self.post(&format!("{field}/clear"), json!({}));
+        self.post(&format!("{field}/value"), json!({ "text": text }));
+    }
+
     pub fn press(&self, keys: &[char]) {
         let strokes =
             keys.iter().flat_map(|key| ["keyDown", "keyUp"].map(|stroke| json!({ "type": stroke, "value": key })));

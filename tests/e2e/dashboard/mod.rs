@@ -1,16 +1,48 @@
 //! The dashboard, in a real browser and as plain pages, and what Prometheus and Grafana see.
 
+mod acting;
+mod boards;
 mod browser;
+mod finding;
 mod monitoring;
 pub mod story;
+mod trust;
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, fs, time::Duration};
+
+use faultline_proto::Time;
+use serde_json::Value;
 
 use self::{
     browser::Browser,
     story::{BAD_DRIVER, JOB, MARKUP},
 };
 use crate::support::{Server, block_on, http_client};
+
+fn ago(minutes: u64) -> Time {
+    Time::from_seconds(Time::now().seconds()) - Duration::from_secs(60 * minutes)
+}
+
+/// Returns once the alerts and verdicts reflect these history lines.
+#[track_caller]
+fn import(server: &Server, lines: impl IntoIterator<Item = Value>) {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, String::from_iter(lines.into_iter().map(|line| format!("{line}\n")))).unwrap();
+    server.json(&["import", file.path().to_str().unwrap()]);
+}
+
+/// A page that must hold each of these, and none of those that begin with `!`.
+#[track_caller]
+fn page(server: &Server, path: &str, parts: &[&str]) -> String {
+    let (status, page) = server.get(path);
+    let body = page.split_once("<main").map_or(&*page, |(_, main)| main);
+    assert_eq!(status, 200, "{path}: {body}");
+    for part in parts {
+        let holds = part.strip_prefix('!').map_or(body.contains(part), |part| !body.contains(part));
+        assert!(holds, "{path} fails {part:?}: {body}");
+    }
+    page
+}
 
 #[test]
 #[ignore = "needs chromium and chromedriver"]
@@ -22,12 +54,12 @@ fn an_alert_leads_to_its_evidence_a_fault_and_its_job_with_markup_shown_as_text(
     assert!(browser.text("//p[@class='lead']").contains(BAD_DRIVER));
     assert!(browser.text("//section[header/h2='Evidence']").contains("Alerts at"));
 
-    browser.click("//section[header/h2='Faults behind it']//tbody//a");
+    browser.click("//section[header/h2='Some faults behind it']//tbody//a");
     assert!(browser.text("//h1").contains("GPU lost"));
     assert!(browser.text("//pre").contains(MARKUP));
 
     browser.click("//a[contains(., 'verdict')]");
-    assert!(browser.text("//h1").contains("Hardware fault"));
+    assert!(browser.text("//h1[contains(., 'Job')]").contains("Driver fault"));
     assert!(browser.text("//section[header/h2='Job']").contains(MARKUP));
     assert!(browser.text("//section[header/h2='Timeline across nodes']").contains("First cause"));
     assert_eq!(browser.evaluate("document.querySelectorAll('script, main img').length"), 0);
@@ -42,6 +74,7 @@ fn an_alert_leads_to_its_evidence_a_fault_and_its_job_with_markup_shown_as_text(
         "/alerts",
         "/drivers",
         "/faults",
+        "/jobs",
         "/nodes",
         "/report",
         "/nodes/n000",
@@ -64,7 +97,10 @@ fn shape(link: &str) -> Vec<String> {
     let (path, query) = link.split_once('?').unwrap_or((link, ""));
     let segments = path.split('/').enumerate().map(|(index, segment)| if index == 2 { "*" } else { segment });
     let names = query.split('&').map(|pair| pair.split('=').next().unwrap());
-    segments.chain(names.filter(|name| !["since", "until", "view"].contains(name))).map(str::to_owned).collect()
+    segments
+        .chain(names.filter(|name| !["", "since", "until", "view", "started"].contains(name)))
+        .map(str::to_owned)
+        .collect()
 }
 
 #[test]
@@ -114,7 +150,7 @@ fn an_empty_install_says_what_to_do_and_a_bad_address_what_is_wrong() {
         ("/alerts", 200, "faultline test-alert"),
         ("/drivers", 200, "faultline doctor"),
         ("/faults", 200, "--watch"),
-        ("/faults?since=1000y", 400, "is not a time"),
+        ("/faults?since=teatime", 400, "expected a time such as"),
         ("/faults?since=0001-01-01&until=9999-01-01", 200, "No faults match"),
         ("/faults?kind=gpu_lots", 400, "did you mean gpu_lost?"),
         ("/faults?since=2026-02-01&until=2026-01-01", 400, "ends before it starts"),

@@ -18,11 +18,8 @@ use nix::{
     unistd::Pid,
 };
 
-use super::{
-    FIRST, line,
-    proxy::{Link, Proxy},
-};
-use crate::support::{Agent, Server, eventually};
+use super::{FIRST, line};
+use crate::support::{Agent, Link, Proxy, Server, eventually};
 
 /// Every log starts alike, as job logs do.
 const BANNER: &str = "Starting training\n";

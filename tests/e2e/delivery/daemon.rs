@@ -5,11 +5,8 @@ use std::{fs, net::TcpListener};
 use nix::sys::signal::Signal;
 use tempfile::TempDir;
 
-use super::{
-    faults_up_to, line, numbers,
-    proxy::{Link, Proxy},
-};
-use crate::support::{Agent, Process, Server, append, error_line, eventually, faultline, get, stdout};
+use super::{faults_up_to, line, numbers};
+use crate::support::{Agent, Link, Process, Proxy, Server, append, error_line, eventually, faultline, get, stdout};
 
 #[test]
 fn a_mistake_in_the_settings_is_one_clear_line() {
@@ -29,7 +26,7 @@ fn a_mistake_in_the_settings_is_one_clear_line() {
     for (flags, expected) in [
         (["--config", &path("misspelt.toml")], "misspelt.toml:2: unknown setting `exerpts`"),
         (["--server", "ftp://127.0.0.1"], "ftp://"),
-        (["--watch", &path("[a")], "is not a glob"),
+        (["--watch", &path("[a")], "unclosed character class"),
         (["--watch", &path("")], "is a folder"),
         (["--watch", &path("rules.toml/*.log")], "cannot watch"),
         (["--journal-dir", &path("missing")], "cannot read the journal folder"),

@@ -3,7 +3,6 @@
 mod chaos;
 mod daemon;
 mod journal;
-mod proxy;
 mod system;
 
 use serde_json::Value;

@@ -2,13 +2,13 @@
 
 use std::{fs, os::unix::fs::symlink, process::Command};
 
-use super::host::{Host, await_fault, stored};
+use super::host::{Host, await_fault, slot, stored};
 use crate::support::Server;
 
-const GPUS: [&str; 2] = ["0000:c0:00.0", "0000:c1:00.0"];
+pub const GPUS: [&str; 2] = ["0000:c0:00.0", "0000:c1:00.0"];
 
-fn attribute(gpu: usize, name: &str) -> String {
-    format!("sys/devices/pci0000:00/{}/{name}", GPUS[gpu])
+pub fn attribute(gpu: usize, name: &str) -> String {
+    slot(GPUS[gpu], &format!("/{name}"))
 }
 
 fn compute_node(host: &Host, node: usize, gpu_id: usize, location: usize, minor: usize, unique_id: usize) {
@@ -26,7 +26,7 @@ fn compute_node(host: &Host, node: usize, gpu_id: usize, location: usize, minor:
     host.write(&format!("{folder}/properties"), properties);
 }
 
-fn host_with_amd_gpus() -> Host {
+pub fn host_with_amd_gpus() -> Host {
     let host = Host::bare();
     for folder in ["class/drm", "class/hwmon", "class/kfd/kfd/proc"] {
         fs::create_dir_all(host.path(&format!("sys/{folder}"))).unwrap();
@@ -34,8 +34,8 @@ fn host_with_amd_gpus() -> Host {
     host.write("sys/module/amdgpu/initstate", "live\n");
     compute_node(&host, 0, 0, 0, 0, 0);
     for (gpu, pci) in GPUS.iter().enumerate() {
+        host.plug_in(pci, "0x1002", "0x038000", "amdgpu");
         for (name, text) in [
-            ("vendor", "0x1002"),
             ("device", "0x740f"),
             ("product_name", "Instinct MI210"),
             ("vbios_version", "113-TEST"),
@@ -57,8 +57,11 @@ fn host_with_amd_gpus() -> Host {
         for name in [format!("card{gpu}"), format!("renderD{}", 128 + gpu)] {
             fs::create_dir_all(host.path(&attribute(gpu, &format!("drm/{name}")))).unwrap();
             symlink(format!("../../../{pci}"), host.path(&attribute(gpu, &format!("drm/{name}/device")))).unwrap();
-            symlink(format!("../../devices/pci0000:00/{pci}/drm/{name}"), host.path(&format!("sys/class/drm/{name}")))
-                .unwrap();
+            symlink(
+                format!("../../devices/pci0000:00/0000:00:c{gpu}.0/{pci}/drm/{name}"),
+                host.path(&format!("sys/class/drm/{name}")),
+            )
+            .unwrap();
         }
         compute_node(&host, gpu + 1, 1000 + gpu, (0xc0 + gpu) << 8, 128 + gpu, 0xabc0 + gpu);
     }

@@ -1,8 +1,16 @@
 //! GPUs, through NVML's stand-in, the real ROCm SMI and a made-up /sys.
 
+mod agreement;
 mod amd;
+mod fitness;
+mod healthy;
 pub mod host;
+mod identity;
+mod kernel;
 mod nvidia;
+mod parts;
+mod ports;
+mod remote;
 
 use host::{Host, NO_SERVER};
 

@@ -125,7 +125,7 @@ fn a_lost_gpu_is_unfit_until_a_reboot_and_a_remap_failure_until_replacement() {
     host.agent = None;
     host.nvml("1.bus", "60");
     host.nvml("0.field.145", "1");
-    host.write("proc/sys/kernel/random/boot_id", "22222222-2222-2222-2222-222222222222");
+    host.reboot("22222222-2222-2222-2222-222222222222", 1000);
     host.start(NO_SERVER);
     assert_eq!(host.await_check(1), format!("unfit: inspect_hardware: GPU {} row_remap (remap_failed)", GPUS[0]));
     host.agent = None;
@@ -171,7 +171,8 @@ fn a_clearance_reaches_the_node_and_spares_a_later_fault() {
             format!("SELECT count() FROM heartbeats WHERE heard_at > fromUnixTimestamp64Micro({})", now.micros());
         eventually("a heartbeat", || (server.sql(&is_newer).unwrap().trim() != "0").then_some(()));
     }
-    assert_eq!(host.check(), (1, format!("unfit: inspect_hardware: GPU {} row_remap (remap_failed)", GPUS[1])));
+    let expected = format!("unfit: inspect_hardware: GPU {} row_remap (remap_failed)", GPUS[1]);
+    assert_eq!(host.check(), (1, expected), "{}", fs::read_to_string(host.path("state/status.json")).unwrap());
 }
 
 #[test]

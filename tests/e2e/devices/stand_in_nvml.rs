@@ -2,6 +2,7 @@
 //!
 //! Every answer is a file in the folder `$STAND_IN_NVML`, read at each call: `count`, `driver`, `0.uuid`, `0.field.144`.
 //! A missing file is "not supported". A file can also say `error N`, `hang` or `crash`.
+//! With a file `polls`, the poll after that many waits until the number is raised.
 
 #![allow(non_snake_case, improper_ctypes_definitions)]
 
@@ -12,6 +13,7 @@ type Status = u32;
 type Device = usize;
 
 const NOT_SUPPORTED: Status = 3;
+const VERSION_MISMATCH: Status = 25;
 const NOT_FOUND: Status = 6;
 const INSUFFICIENT_SIZE: Status = 7;
 const TIMEOUT: Status = 10;
@@ -93,6 +95,14 @@ pub struct Fabric {
     health: u32,
 }
 
+/// `nvmlEccSramErrorStatus_v1_t`, with its eleven counts.
+#[repr(C)]
+pub struct Sram {
+    version: u32,
+    counts: [u64; 11],
+    threshold_exceeded: u32,
+}
+
 export! {
     nvmlInit_v2() {
         log("init");
@@ -105,6 +115,10 @@ export! {
     nvmlSystemGetDriverVersion(out: *mut u8, room: u32) { give_text(out, room, answer("driver")) }
     nvmlDeviceGetCount_v2(out: *mut u32) {
         log("poll");
+        let polls = || answer("calls").unwrap().lines().filter(|call| *call == "poll").count() as u64;
+        while numbers(answer("polls")).is_ok_and(|allowed| polls() > allowed[0]) {
+            thread::sleep(Duration::from_millis(5));
+        }
         give_u32(out, answer("count"))
     }
     nvmlDeviceGetHandleByIndex_v2(index: u32, out: *mut Device) {
@@ -118,6 +132,8 @@ export! {
     nvmlDeviceGetName(device: Device, out: *mut u8, room: u32) { give_text(out, room, of(device, "name")) }
     nvmlDeviceGetSerial(device: Device, out: *mut u8, room: u32) { give_text(out, room, of(device, "serial")) }
     nvmlDeviceGetVbiosVersion(device: Device, out: *mut u8, room: u32) { give_text(out, room, of(device, "vbios")) }
+    nvmlDeviceGetBoardPartNumber(device: Device, out: *mut u8, room: u32) { give_text(out, room, of(device, "part")) }
+    nvmlDeviceGetGspFirmwareVersion(device: Device, out: *mut u8) { give_text(out, 80, of(device, "gsp")) }
     nvmlDeviceGetTemperature(device: Device, _sensor: u32, out: *mut u32) { give_u32(out, of(device, "temperature")) }
     nvmlDeviceGetPowerUsage(device: Device, out: *mut u32) { give_u32(out, of(device, "milliwatts")) }
     nvmlDeviceGetUtilizationRates(device: Device, out: *mut u32) { give_u32(out, of(device, "utilization")) }
@@ -141,11 +157,23 @@ export! {
     }
     nvmlDeviceGetGpuFabricInfoV(device: Device, out: *mut Fabric) {
         let version = unsafe { (*out).version };
-        assert_eq!(version, size_of::<Fabric>() as u32 | 2 << 24);
+        // Version 3 adds a byte of summary. A driver knows it if the GPU's answer has one.
+        let (size, said) = (size_of::<Fabric>() as u32, numbers(of(device, "fabric")));
+        match said.as_ref().ok().and_then(|said| said.get(3)) {
+            Some(summary) if version == (size + 4) | 3 << 24 => unsafe { out.add(1).cast::<u8>().write(*summary as u8) },
+            _ if version == size | 2 << 24 => {}
+            _ => return VERSION_MISMATCH,
+        }
         let fabric = |said: Vec<u64>| {
             Fabric { version, cluster: [0; 16], clique: 0, state: said[0] as u8, status: said[1] as u32, health: said[2] as u32 }
         };
-        give(out, numbers(of(device, "fabric")).map(fabric))
+        give(out, said.map(fabric))
+    }
+    nvmlDeviceGetSramEccErrorStatus(device: Device, out: *mut Sram) {
+        if unsafe { (*out).version } != size_of::<Sram>() as u32 | 1 << 24 {
+            return VERSION_MISMATCH;
+        }
+        give_u32(unsafe { &raw mut (*out).threshold_exceeded }, of(device, "sram_threshold"))
     }
     nvmlDeviceGetComputeRunningProcesses_v3(device: Device, count: *mut u32, out: *mut Process) {
         let pids = numbers(of(device, "pids")).unwrap_or_default();

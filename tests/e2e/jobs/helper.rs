@@ -10,7 +10,7 @@ use std::{
 use super::{CRASH, STEP, process_of};
 use crate::{
     devices::host::{Host, NO_SERVER, await_fault, stored},
-    support::{Process, Server, append, error_line, faultline},
+    support::{Process, Proxy, Server, append, error_line, faultline},
 };
 
 const AGENT: u32 = 61001;
@@ -42,9 +42,11 @@ fn as_user(host: &Host, uid: u32, capabilities: &str) -> Command {
     command
 }
 
-fn start_agent(host: &mut Host, server_url: &str) {
-    let mut command = as_user(host, AGENT, "-all");
-    host.start_with(command.args(host.agent_arguments(server_url)));
+/// The aggregator lets in this test's user, whose proxy it is, and not the agent's.
+fn start_agent(host: &mut Host, server: &Server) -> Proxy {
+    let (proxy, mut command) = (Proxy::start(&server.url), as_user(host, AGENT, "-all"));
+    host.start_with(command.args(host.agent_arguments(&proxy.url)));
+    proxy
 }
 
 fn start_helper(host: &Host, allowed: u32) -> Process {
@@ -74,7 +76,7 @@ fn private_logs_are_read_as_their_user_and_no_link_leads_further() {
     let server = Server::start(&[]);
     let mut host = host();
     let _helper = start_helper(&host, AGENT);
-    start_agent(&mut host, &server.url);
+    let _proxy = start_agent(&mut host, &server);
     host.await_source("helper", "active", "");
 
     let secret =
@@ -103,7 +105,7 @@ fn private_logs_are_read_as_their_user_and_no_link_leads_further() {
 fn with_no_helper_of_its_own_the_agent_reads_what_it_can_and_counts_the_rest() {
     let server = Server::start(&[]);
     let mut host = host();
-    start_agent(&mut host, &server.url);
+    let _proxy = start_agent(&mut host, &server);
     host.await_source("helper", "absent", "private logs are not read");
     private_file(&host, "logs/slurm-1.out", OWNER, CRASH);
     await_denials(&host, 1);

@@ -2,6 +2,7 @@
 
 mod helper;
 mod run;
+mod schedulers;
 
 use std::{fs, os::unix::fs::symlink, path::Path};
 
@@ -89,6 +90,20 @@ fn a_pod_is_a_job_once_it_holds_a_gpu() {
     );
     assert_eq!(job["attempt"], 3);
     assert!(!await_presence(&server, "research/serve").contains("cron"));
+}
+
+#[test]
+fn slurm_inside_a_pod_is_believed_only_when_asked() {
+    let (server, uid) = (Server::start(&[]), "0f1e2d3c-4b5a-6978-8796-a5b4c3d2e1f0");
+    for (setting, id) in [(false, "slurm/worker-0"), (true, "81234")] {
+        let mut host = Host::with_nvidia_gpus();
+        host.settings += &format!("slurm_in_pods = {setting}");
+        host.write(&format!("log/pods/slurm_worker-0_{uid}/slurmd/0.log"), "");
+        host.start(&server.url);
+        process(&host, 50, &format!("/kubepods/pod{uid}/{}{STEP}", "ab".repeat(32)), &["SLURM_JOB_NAME=train"], None);
+        host.nvml("0.pids", "50");
+        assert_eq!(await_presence(&server, id).contains("81234"), setting);
+    }
 }
 
 #[test]

@@ -85,16 +85,16 @@ fn what_is_left_in_the_background_neither_holds_the_exit_nor_loses_its_output() 
 #[test]
 fn each_signal_arrives_once_whether_it_is_for_the_wrapper_or_the_whole_group() {
     let host = Host::bare();
-    let script = "exec 2>&-; trap 'echo hup' HUP; trap 'echo usr1' USR1; trap 'exit 9' TERM; echo ready
-                  while :; do (trap '' HUP; exec sleep 0.02) & wait $!; done";
+    let script = "exec 2>&-; trap 'echo usr2' USR2; trap 'echo usr1' USR1; trap 'exit 9' TERM; echo ready
+                  while :; do (trap '' USR2; exec sleep 0.02) & wait $!; done";
     let mut job = Process::spawn(run(&host, script).process_group(0));
     job.wait_for_line("ready");
     job.signal(Signal::SIGUSR1);
     job.wait_for_line("usr1");
-    killpg(job.pid(), Signal::SIGHUP).unwrap();
-    job.wait_for_line("hup");
+    killpg(job.pid(), Signal::SIGUSR2).unwrap();
+    job.wait_for_line("usr2");
     assert_eq!(job.terminate().code(), Some(9));
-    assert_eq!(job.output(), "ready\nusr1\nhup\n");
+    assert_eq!(job.output(), "ready\nusr1\nusr2\n");
 }
 
 #[test]
@@ -137,4 +137,26 @@ fn the_agent_takes_faults_unless_it_reads_the_output_itself() {
     let id = fault["job"]["id"].as_str().unwrap();
     assert!(id.starts_with("run-") && String::from_utf8_lossy(&output.stderr).contains(&format!("faultline job {id}")));
     assert_eq!(stored(&server, "kind"), ["illegal_address", "out_of_memory"]);
+}
+
+#[test]
+fn a_crash_that_is_copied_to_a_watched_file_counts_once_and_one_that_is_not_is_kept() {
+    let server = Server::start(&[]);
+    let mut host = Host::bare();
+    host.start(&server.url);
+    let pipelines = [
+        ("an illegal memory access was encountered", "| tee logs/a.out"),
+        ("device-side assert triggered", "2>&1 | cat | tee unwatched logs/b.out"),
+        ("out of memory", "| tee unwatched"),
+        ("an illegal instruction was encountered", "| grep -c loss > logs/c.out"),
+    ];
+    for (error, pipeline) in pipelines {
+        let script = format!("\"$0\" run -- echo 'RuntimeError: CUDA error: {error}' {pipeline}");
+        let mut shell = Command::new("sh");
+        shell.args(["-c", &script, env!("CARGO_BIN_EXE_faultline")]).current_dir(host.path(""));
+        shell.env("FAULTLINE_STATE_DIR", host.path("state")).output().unwrap();
+    }
+    let kinds = ["device_assert", "illegal_address", "illegal_instruction", "out_of_memory"];
+    kinds.iter().for_each(|kind| drop(await_fault(&server, "kind", *kind)));
+    assert_eq!(stored(&server, "kind"), kinds);
 }

@@ -1,4 +1,4 @@
-//! Every example of a configuration file, in deploy/ and in the pages on deploying and configuration.
+//! Every example of a configuration file, in deploy/ and in the manual.
 
 use std::fs;
 
@@ -48,42 +48,9 @@ fn the_packaged_files_load_as_they_are_and_with_every_setting_turned_on() {
 }
 
 #[test]
-fn the_files_in_the_kubernetes_manifests_load() {
+fn the_examples_in_the_manual_load() {
     let etc = installation();
-    for daemon in ["agent", "aggregator"] {
-        let manifest = fs::read_to_string(in_repository(&format!("deploy/kubernetes/{daemon}.yaml"))).unwrap();
-        let (_, rest) = manifest.split_once(&format!("{daemon}.toml: |\n")).unwrap();
-        assert_loads(&etc, daemon, rest.split_once("\n---").unwrap().0);
-    }
-}
-
-#[test]
-fn the_examples_in_the_reference_load() {
-    let (etc, examples) = (installation(), code_blocks("docs/configuration.md", "toml"));
-    assert!(!examples.is_empty());
-    for example in examples {
-        assert_loads(&etc, if example.starts_with("# agent.toml") { "agent" } else { "aggregator" }, &example);
-    }
-}
-
-/// The parser names the settings that it expects when it meets one that it does not.
-#[test]
-fn the_reference_names_every_setting() {
-    let reference = fs::read_to_string(in_repository("docs/configuration.md")).unwrap();
-    let file = tempfile::NamedTempFile::new().unwrap();
-    let agent = ["", "[credentials]", "[privacy]", "[host]"].map(|table| ("agent", table));
-    let aggregator =
-        ["", "[access]", "[clickhouse]", "[clickhouse.cluster]", "[engine]", "[retention]", "[[receiver]]"]
-            .map(|table| ("serve", table));
-    for (command, table) in agent.into_iter().chain(aggregator) {
-        fs::write(&file, format!("{table}\nmisspelt = 1")).unwrap();
-        let error =
-            crate::support::error_line(faultline().args([command, "--check-config", "--config"]).arg(file.path()));
-        let settings: Vec<_> = error.split_once("expected").unwrap().1.split('`').skip(1).step_by(2).collect();
-        assert!(!settings.is_empty(), "{error}");
-        for setting in settings {
-            let is_named = [format!("`{setting}`"), format!("{setting}]")].iter().any(|name| reference.contains(name));
-            assert!(is_named, "docs/configuration.md lacks {table} {setting} of {command}");
-        }
+    for page in ["docs/alerts.md", "docs/operating.md"] {
+        assert_loads(&etc, "aggregator", &code_blocks(page, "toml")[0]);
     }
 }

@@ -1,4 +1,4 @@
-//! docs/deploying.md, followed to the letter on four machines.
+//! docs/slurm.md, followed to the letter on four machines.
 
 use std::process::Command;
 
@@ -38,7 +38,7 @@ fn the_guide_takes_three_agents_to_mutual_tls_and_a_first_alert() {
     connect(&head, &nodes);
     head.start_webhook();
 
-    let steps = code_blocks("docs/deploying.md", "sh");
+    let steps = code_blocks("docs/slurm.md", "sh");
     println!("{}", head.run(&format!("{}\nexport -p | grep FAULTLINE_ >settings", steps.concat())));
 
     head.wait_for_burst("driver_mismatch");

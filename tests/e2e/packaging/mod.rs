@@ -16,7 +16,7 @@ use std::{
 
 use crate::support::{Server, stdout};
 
-fn in_repository(path: &str) -> PathBuf {
+pub fn in_repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
@@ -38,7 +38,7 @@ static PACKAGES: LazyLock<PathBuf> = LazyLock::new(|| {
 });
 
 /// The contents of a page's fenced blocks in one language.
-fn code_blocks(page: &str, language: &str) -> Vec<String> {
+pub fn code_blocks(page: &str, language: &str) -> Vec<String> {
     let text = fs::read_to_string(in_repository(page)).unwrap();
     let opening = format!("```{language}\n");
     text.split(&opening).skip(1).map(|rest| rest.split("```").next().unwrap().to_owned()).collect()

@@ -56,7 +56,7 @@ fn import_neighbours(machine: &Machine) {
         let time = Time::now();
         lines += &format!("{}\n", json!({"type": "node", "time": time, "node": node}));
         for kind in ["illegal_address", "no_binary_for_gpu"] {
-            let job = json!({"id": node, "user": node, "workload": node});
+            let job = json!({"id": format!("{node}-{kind}"), "user": node, "workload": node});
             lines += &format!("{}\n", json!({"type": "fault", "time": time, "node": node, "kind": kind, "job": job}));
         }
     }
@@ -85,6 +85,9 @@ fn install_and_start(machine: &Machine) {
         let has_none = machine.run(&format!("grep CapBnd /proc/{pid}/status")).ends_with("0000000000000000");
         assert_eq!(has_none, unit != "faultline-helper");
     }
+    let as_alice = "runuser -u alice -- faultline nodes";
+    let refusal = machine.run(&format!("useradd alice; ! {as_alice} 2>&1"));
+    machine.run(&format!("{} && {as_alice}", refusal.split('`').nth(1).expect(&refusal)));
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! Alerts on their way from a real aggregator to receivers.
 
 mod alertmanager;
+mod settings;
+mod storm;
 
 use std::{fs, time::Duration};
 

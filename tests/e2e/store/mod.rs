@@ -1,7 +1,11 @@
 //! Where the store comes from: an external server, a `clickhouse` binary, or nowhere.
 
 mod checkpoints;
+mod cluster;
 mod revisions;
+mod rollups;
+mod transfer;
+mod troubles;
 
 use std::{fs, os::unix::fs::PermissionsExt, path::PathBuf, sync::Arc};
 
@@ -29,7 +33,7 @@ impl ClickHouse {
 
     /// Both the settings and the grants are additions. This engine takes users only from files.
     fn with(settings: &str, grants: &[&str]) -> Self {
-        let documented = include_str!("../../../docs/storage.md").lines().filter(|line| line.starts_with("GRANT "));
+        let documented = include_str!("../../../docs/operating.md").lines().filter(|line| line.starts_with("GRANT "));
         let grants = documented.map(|grant| grant.trim_end_matches(" TO aggregator;")).chain(grants.iter().copied());
         let grants: String = grants.map(|grant| format!("<query>{grant}</query>")).collect();
         let user =
@@ -173,6 +177,17 @@ fn a_second_aggregator_cannot_share_a_data_folder() {
     assert!(error_line(&mut second).contains("another aggregator is using"));
 }
 
+/// Those in the manual that this engine has a use for.
+fn cluster_grants() -> [&'static str; 5] {
+    [
+        "GRANT REMOTE ON *.*",
+        "GRANT TABLE ENGINE ON Distributed",
+        "GRANT SELECT ON system.clusters",
+        "GRANT SELECT ON system.databases",
+        "GRANT SELECT ON system.tables",
+    ]
+}
+
 fn two_shards() -> [ClickHouse; 2] {
     let sockets = [(); 2].map(|()| std::net::TcpListener::bind("127.0.0.1:0").unwrap());
     let ports = sockets.each_ref().map(|socket| socket.local_addr().unwrap().port());
@@ -182,10 +197,7 @@ fn two_shards() -> [ClickHouse; 2] {
     let cluster = format!("<remote_servers><pair>{}</pair></remote_servers>", shards.concat());
     sockets.map(|socket| {
         let port = socket.local_addr().unwrap().port();
-        let shard = ClickHouse::with(
-            &format!("<tcp_port>{port}</tcp_port>{cluster}"),
-            &["GRANT REMOTE ON *.*", "GRANT TABLE ENGINE ON Distributed"],
-        );
+        let shard = ClickHouse::with(&format!("<tcp_port>{port}</tcp_port>{cluster}"), &cluster_grants());
         drop(socket);
         shard.sql("SYSTEM START LISTEN TCP");
         shard

@@ -51,7 +51,7 @@ fn send_revisions(servers: &[Server]) -> Vec<Fault> {
             }
         });
     }
-    sent.sort_by_key(Fault::precedence);
+    sent.sort_by_key(faultline_model::revision::precedence);
     let by_id: BTreeMap<_, _> = sent.into_iter().map(|fault| (fault.id.clone(), fault)).collect();
     let mut winners: Vec<_> = by_id.into_values().collect();
     winners.sort_by(|a, b| (b.time, &b.id).cmp(&(a.time, &a.id)));

@@ -46,6 +46,12 @@ impl Server {
     pub fn with_config(toml: &str, flags: &[&str]) -> Self {
         let folder = TempDir::new().unwrap();
         fs::write(folder.path().join("aggregator.toml"), toml).unwrap();
+        Self::in_folder(folder, flags)
+    }
+
+    /// Serves the folder's `data`, with the settings in its `aggregator.toml`.
+    #[track_caller]
+    pub fn in_folder(folder: TempDir, flags: &[&str]) -> Self {
         let flags: Vec<String> = flags.iter().map(|flag| (*flag).to_owned()).collect();
         let (process, url, dashboard_url) = serve(folder.path(), "127.0.0.1:0", "127.0.0.1:0", &flags);
         Self { process, url, dashboard_url, flags, folder }
@@ -102,15 +108,20 @@ impl Server {
 
     /// Runs SQL on the embedded ClickHouse as its read-only user.
     pub fn sql(&self, query: &str) -> Result<String, String> {
+        self.sql_as("reader", "reader-password", query)
+    }
+
+    #[track_caller]
+    pub fn sql_as_owner(&self, query: &str) -> String {
+        self.sql_as("faultline", "password", query).unwrap()
+    }
+
+    fn sql_as(&self, user: &str, password_file: &str, query: &str) -> Result<String, String> {
         let read = |name| fs::read_to_string(self.data_dir().join("clickhouse").join(name)).unwrap();
         block_on(async {
             let request = http_client().post(read("url") + "/?database=faultline");
-            let response = request
-                .basic_auth("reader", Some(read("reader-password")))
-                .body(query.to_owned())
-                .send()
-                .await
-                .unwrap();
+            let response =
+                request.basic_auth(user, Some(read(password_file))).body(query.to_owned()).send().await.unwrap();
             if response.status().is_success() {
                 Ok(response.text().await.unwrap())
             } else {

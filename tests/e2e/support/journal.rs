@@ -4,6 +4,7 @@ use std::{
     io::Write,
     path::Path,
     process::{Child, Command, Stdio},
+    time::Duration,
 };
 
 use faultline_proto::Time;
@@ -14,6 +15,8 @@ pub struct Journal {
     writer: Child,
     /// 32 hexadecimal digits. It starts as this machine's, and a test changes it to stage a reboot.
     pub boot_id: String,
+    /// How long ago the next entries were written.
+    pub age: Duration,
     entries: u64,
 }
 
@@ -24,7 +27,7 @@ impl Journal {
         command.arg("--output").arg(folder.join("system.journal")).arg("-").stdin(Stdio::piped()).stderr(Stdio::null());
         let writer = command.spawn().expect("systemd-journal-remote is needed");
         let boot_id = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap().trim().replace('-', "");
-        Self { writer, boot_id, entries: 0 }
+        Self { writer, boot_id, age: Duration::ZERO, entries: 0 }
     }
 
     pub fn kernel(&mut self, message: &str) {
@@ -36,10 +39,10 @@ impl Journal {
         ]);
     }
 
-    /// An entry written now. No value may hold a line break.
+    /// No value may hold a line break.
     pub fn entry(&mut self, fields: &[(&str, &str)]) {
         self.entries += 1;
-        let (now, boot_id) = (Time::now().micros(), &self.boot_id);
+        let (now, boot_id) = ((Time::now() - self.age).micros(), &self.boot_id);
         let mut text =
             format!("__REALTIME_TIMESTAMP={now}\n__MONOTONIC_TIMESTAMP={}\n_BOOT_ID={boot_id}\n", self.entries);
         text.extend(fields.iter().map(|(name, value)| format!("{name}={value}\n")));

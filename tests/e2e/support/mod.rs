@@ -3,6 +3,7 @@
 mod fleet;
 mod journal;
 mod process;
+mod proxy;
 mod records;
 mod webhook;
 
@@ -11,18 +12,22 @@ use std::{
     io::Write,
     path::Path,
     process::Command,
+    sync::LazyLock,
     time::{Duration, Instant},
 };
 
 pub use fleet::{Agent, Server};
 pub use journal::Journal;
 pub use process::Process;
+pub use proxy::{Link, Proxy};
 pub use records::{fault, node_state};
 use serde_json::Value;
 pub use webhook::{Answer, RETRY_AFTER_SECONDS, SECRET, Webhook};
 
-/// Long enough for a loaded machine. A passing test never waits for it.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+/// Long enough for a loaded machine. A passing test never waits for it, and a shorter one makes a failure show sooner.
+pub static PATIENCE: LazyLock<Duration> = LazyLock::new(|| {
+    Duration::from_secs(std::env::var("TEST_PATIENCE_SECONDS").map_or(90, |seconds| seconds.parse().unwrap()))
+});
 const POLL: Duration = Duration::from_millis(50);
 
 /// The binary under test, free of the caller's settings.
@@ -68,7 +73,7 @@ pub fn json_lines(text: &str) -> Vec<Value> {
 /// Waits until `check` gives a value.
 #[track_caller]
 pub fn eventually<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + *PATIENCE;
     loop {
         if let Some(value) = check() {
             return value;
@@ -80,7 +85,7 @@ pub fn eventually<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
 
 /// Runs a gRPC or HTTP call on the runtime that all tests share.
 pub fn block_on<T>(future: impl Future<Output = T>) -> T {
-    static RUNTIME: std::sync::LazyLock<tokio::runtime::Runtime> = std::sync::LazyLock::new(|| {
+    static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| {
         faultline_aggregator::crypto::provider();
         tokio::runtime::Runtime::new().unwrap()
     });

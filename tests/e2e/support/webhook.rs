@@ -2,7 +2,7 @@
 
 use std::{
     sync::{Arc, Mutex},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use axum::{
@@ -13,7 +13,7 @@ use axum::{
 use serde_json::Value;
 use tokio::{net::TcpListener, task::AbortHandle};
 
-use super::{block_on, eventually};
+use super::{block_on, eventually, http_client};
 
 /// Every receiver's URL holds this, as a Slack URL holds its token.
 pub const SECRET: &str = "T0ps3cret";
@@ -23,6 +23,10 @@ pub const RETRY_AFTER_SECONDS: u64 = 2;
 pub enum Answer {
     Status(u16),
     Never,
+    /// 429 to a request that follows the last accepted one any sooner, as Slack does.
+    OneEvery(Duration),
+    /// Fetches each alert's link first, and refuses the request unless all of them work.
+    AfterOpeningLinks,
 }
 
 #[derive(Clone)]
@@ -59,20 +63,24 @@ impl Webhook {
     }
 
     pub fn answering(answer: Answer) -> Self {
-        let state = Arc::new(Mutex::new((answer, Vec::new())));
+        let state = Arc::new(Mutex::new((answer, Vec::<Request>::new())));
         let shared = state.clone();
         let router = Router::new().fallback(async move |uri: Uri, headers: HeaderMap, body: String| {
-            let answer = {
-                let (answer, requests) = &mut *shared.lock().unwrap();
-                requests.push(Request {
-                    at: Instant::now(),
-                    headers,
-                    body,
-                    accepted: matches!(answer, Answer::Status(200)),
-                });
-                *answer
+            let mut request = Request { at: Instant::now(), headers, body, accepted: false };
+            let (answer, last_accepted) = {
+                let (answer, requests) = &*shared.lock().unwrap();
+                (*answer, requests.iter().rfind(|it: &&Request| it.accepted).map(|it| it.at))
             };
-            let Answer::Status(status) = answer else { return std::future::pending().await };
+            let status = match answer {
+                Answer::Status(status) => Some(status),
+                Answer::Never => None,
+                Answer::OneEvery(spacing) if last_accepted.is_some_and(|at| request.at < at + spacing) => Some(429),
+                Answer::OneEvery(_) => Some(200),
+                Answer::AfterOpeningLinks => Some(open_links(&request).await),
+            };
+            request.accepted = status == Some(200);
+            shared.lock().unwrap().1.push(request);
+            let Some(status) = status else { return std::future::pending().await };
             let wait = (status == 429).then(|| [("retry-after", RETRY_AFTER_SECONDS.to_string())]);
             (StatusCode::from_u16(status).unwrap(), wait, format!("About {uri}")).into_response()
         });
@@ -118,6 +126,16 @@ impl Webhook {
     pub fn wait_to_hear(&self, message: &str) {
         eventually(message, || self.heard().iter().any(|heard| heard == message).then_some(()));
     }
+}
+
+/// The worst status that any gives.
+async fn open_links(request: &Request) -> u16 {
+    let mut worst = 200;
+    for alert in request.alerts() {
+        let page = http_client().get(alert["generatorURL"].as_str().unwrap()).send().await.unwrap();
+        worst = worst.max(page.status().as_u16());
+    }
+    worst
 }
 
 impl Drop for Webhook {

@@ -1,22 +1,32 @@
 //! One root cause with its repeats and echoes.
 
+mod copies;
+mod doubts;
+mod kinds;
+mod observation;
 mod relation;
-mod sighting;
 
+use faultline_model::{Facts, revision};
 use faultline_proto::{Action, Fault, Kind, Occurrence, Time};
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
 
-pub use self::{
-    relation::Relation,
-    sighting::{Moment, Place, Sighting, Written},
+use self::{
+    doubts::Doubts,
+    kinds::{is_collective, is_victims},
+    observation::agree,
 };
-use self::{relation::is_collective, sighting::agree};
+pub use self::{
+    kinds::is_the_hosts,
+    observation::{Mark, Moment, Observation, Place, Written},
+    relation::Relation,
+};
 use crate::{
-    finding::{Claim, DETAIL_BYTES, around, detail},
-    line::{Calendar, Header, pci_name},
+    line::{Calendar, Header, hex_digits, pci_name},
     mask::mask,
+    matching::{DETAIL_BYTES, Evidence, around, detail},
     ranks::Ranks,
-    rules::{Role, Rules, Scope},
+    rules::{Role, Rule, Rules, Scope},
     stack::{self, Call},
 };
 
@@ -26,12 +36,18 @@ const QUOTED_COUNT: u64 = 8;
 const MOST_DETAILS: usize = 24;
 const EXCERPT_BYTES: usize = 2048;
 const EXCERPT_LINE_BYTES: usize = 480;
-/// Even, so that the snapshot of an unfinished line can take the odd number below.
-const REVISION_STEP: u64 = 2;
-/// Above any revision that lines can reach, and exact in JSON.
-const SEALED: u64 = 1 << 50;
+const CUT: &str = "…";
 /// The details that tell one bug from another.
 const IDENTIFYING: [&str; 3] = ["kernel", "assertion", "library"];
+
+/// What is known of a saved log's second copy of a fold's lines.
+#[derive(Debug, Clone, Default)]
+struct Copies {
+    /// The first line's text, and the latest line's section. A live stream has none.
+    mark: Option<Mark>,
+    /// How many occurrences the copy that is being read has shown.
+    count: Option<u64>,
+}
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Fold {
@@ -39,12 +55,22 @@ pub struct Fold {
     pub serial: u64,
     /// All but what [`Self::snapshot`] works out.
     pub fault: Fault,
-    pub claim: Claim,
+    #[serde(rename = "claim")]
+    pub evidence: Evidence,
     pub place: Place,
     pub calls: Vec<Call>,
     /// The vendor comes from wording that AMD's stack shares, so a later sign may change it.
     pub vendor_is_assumed: bool,
     alone: bool,
+    #[serde(default)]
+    explains: Vec<Kind>,
+    #[serde(default)]
+    pub doubts: Doubts,
+    #[serde(skip)]
+    copies: Copies,
+    /// A boot, a driver's loading or a reset came after it, so nothing more joins it.
+    #[serde(default)]
+    pub has_ended: bool,
     /// Every rank that saw it, once there are more than `occurrences` holds.
     ranks: Ranks,
     /// The ranks whose collectives failed.
@@ -52,96 +78,163 @@ pub struct Fold {
     first: Moment,
     pub last: Moment,
     pub changed: bool,
+    /// A hash of the line that was quoted last.
+    #[serde(default)]
+    quoted: u64,
     /// When its latest snapshot was taken.
     pub reported: Option<Time>,
 }
 
 impl Fold {
-    pub fn new(serial: u64, fault: Fault, sighting: &Sighting<'_>) -> Self {
-        let Sighting { finding, place, moment, .. } = sighting;
+    pub fn new(serial: u64, fault: Fault, seen: &Observation<'_>) -> Self {
+        let Observation { matched, place, moment, .. } = seen;
         Self {
             serial,
             fault,
-            claim: finding.claim,
+            evidence: matched.evidence,
             place: *place,
             calls: Vec::new(),
             vendor_is_assumed: false,
-            alone: finding.rule.alone,
+            alone: matched.rule.stands_alone(),
+            explains: Vec::new(),
+            doubts: Doubts::new(),
+            copies: Copies { mark: seen.mark, count: None },
+            has_ended: false,
             ranks: Ranks::default(),
             waiting: Ranks::default(),
             first: *moment,
             last: *moment,
             changed: false,
+            quoted: 0,
             reported: None,
         }
     }
 
-    /// Makes the sighting the fold's account of the cause.
-    pub fn adopt(&mut self, sighting: &Sighting<'_>, rules: &Rules) {
-        let Sighting { finding, header, text, .. } = sighting;
+    /// Makes the observation the fold's account of the cause.
+    pub fn adopt(&mut self, seen: &Observation<'_>, rules: &Rules) {
+        let Observation { matched, header, text, .. } = seen;
         let before = (self.fault.severity(), self.fault.action());
-        if finding.xid() != self.fault.xid {
+        if matched.xid() != self.fault.xid {
             self.also(self.fault.xid);
         }
-        finding.describe(rules, &mut self.fault);
+        matched.describe(rules, &mut self.fault);
         if self.place.scope == Scope::Kernel {
             self.escalate(before, || None);
         }
-        if is_collective(self.claim.kind) && !is_collective(finding.claim.kind) && self.fault.count > 0 {
+        if is_victims(self.evidence.kind, matched.evidence.kind) && self.fault.count > 0 {
             // Those were the victims.
-            self.fault.details.insert("peer_errors".to_owned(), self.fault.count.to_string());
+            self.fault.set_peer_errors(self.fault.count);
             (self.fault.occurrences, self.ranks) = Default::default();
         }
-        self.claim = finding.claim;
+        self.evidence = matched.evidence;
+        self.explains.clone_from(&matched.rule.explains);
+        if !is_the_hosts(self.evidence.kind) {
+            self.fault.component.clear();
+        }
         (self.fault.pid, self.fault.rank) = (header.pid.or(self.fault.pid), header.rank.or(self.fault.rank));
         if !header.host.is_empty() {
             self.fault.node = header.host.to_owned();
         }
-        for (key, value) in finding.rule.captures(text).into_iter().flatten() {
+        for (key, value) in matched.captures(text).iter() {
             self.add_detail(key, value);
         }
         if self.fault.excerpt.len() + EXCERPT_LINE_BYTES >= EXCERPT_BYTES {
             self.fault.excerpt.truncate(self.fault.excerpt.floor_char_boundary(EXCERPT_BYTES / 2));
+            self.fault.excerpt.push_str(CUT);
         }
         if self.fault.count >= QUOTED_COUNT {
-            self.quote(text, finding.start);
+            self.quote(text, matched.start);
         }
     }
 
-    /// Counts the sighting.
-    pub fn absorb(&mut self, sighting: &Sighting<'_>, rules: &Rules, calendar: Option<&Calendar>) {
-        let Sighting { finding, header, text, place, moment } = sighting;
-        let repeats = header.repeats.unwrap_or(finding.rule.counts.unwrap_or(true).into());
-        self.fault.count = self.fault.count.saturating_add(repeats.into()).max(1);
-        self.last =
-            Moment { nearby: moment.nearby.or(self.last.nearby), stamp: moment.stamp.or(self.last.stamp), ..*moment };
+    /// Counts the observation.
+    pub fn absorb(&mut self, seen: &Observation<'_>, rules: &Rules, calendar: Option<&Calendar>) {
+        let Observation { matched, header, text, place, moment, .. } = seen;
+        let repeats = header.repeats.unwrap_or(matched.rule.counts.unwrap_or(true).into()).into();
+        if !self.doubts.is_sure(0) {
+            self.doubts.weigh(matched.rule, matched.has_code() && matched.code() == self.fault.code);
+        }
+        if self.count_copied(seen, repeats) {
+            return;
+        }
+        self.fault.count = self.fault.count.saturating_add(repeats).max(1);
+        self.extend_to(*moment);
+        if is_the_hosts(self.evidence.kind) && matched.evidence.kind == self.evidence.kind {
+            self.absorb_component(seen, rules);
+        }
         self.place.pci = self.place.pci.or(place.pci);
-        if finding.claim.role != Role::Echo && (finding.claim.kind == self.claim.kind || place.scope == Scope::Kernel) {
+        if matched.evidence.role != Role::Echo
+            && (matched.evidence.kind == self.evidence.kind || place.scope == Scope::Kernel)
+        {
             self.fault.pid = self.fault.pid.or(header.pid);
             self.fault.rank = self.fault.rank.or(header.rank);
         }
         if place.scope == Scope::Kernel {
-            let graver = (finding.verdict.severity.unwrap_or_default(), finding.verdict.action.unwrap_or_default());
-            self.escalate(graver, || Some(finding.advice(rules)));
-            self.also(finding.xid().filter(|xid| Some(*xid) != self.fault.xid));
+            let graver = (matched.class.severity.unwrap_or_default(), matched.class.action.unwrap_or_default());
+            self.escalate(graver, || Some(matched.advice(rules)));
+            self.also(matched.xid().filter(|xid| Some(*xid) != self.fault.xid));
         }
-        if let Some(rank) = header.rank.filter(|_| is_collective(finding.claim.kind)) {
+        if let Some(rank) = header.rank.filter(|_| is_collective(matched.evidence.kind)) {
             self.waiting.insert(rank);
         }
-        if is_collective(finding.claim.kind) && !is_collective(self.claim.kind) {
-            let errors = self.fault.details.entry("peer_errors".to_owned()).or_default();
-            *errors = errors.parse::<u64>().unwrap_or(0).saturating_add(1).to_string();
-        } else if finding.claim.role != Role::Echo {
-            self.add_occurrence(sighting, calendar);
+        if is_victims(matched.evidence.kind, self.evidence.kind) {
+            self.fault.set_peer_errors(self.fault.peer_errors().unwrap_or(0).saturating_add(1));
+        } else if matched.evidence.role != Role::Echo {
+            self.add_occurrence(seen, calendar);
         }
         if self.fault.count <= QUOTED_COUNT {
-            self.quote(text, finding.start);
+            self.quote(text, matched.start);
         }
         self.touch();
     }
 
-    fn add_occurrence(&mut self, sighting: &Sighting<'_>, calendar: Option<&Calendar>) {
-        let Sighting { header: Header { rank, gpu, pid, host, .. }, place, moment, .. } = *sighting;
+    fn extend_to(&mut self, moment: Moment) {
+        let Moment { nearby, stamp, uptime, .. } = self.last;
+        self.last = Moment {
+            nearby: moment.nearby.or(nearby),
+            stamp: moment.stamp.or(stamp),
+            uptime: moment.uptime.or(uptime),
+            ..moment
+        };
+    }
+
+    fn absorb_component(&mut self, seen: &Observation<'_>, rules: &Rules) {
+        self.place.part = self.place.part.or(seen.place.part);
+        if self.fault.component.is_empty() {
+            self.fault.component = seen.matched.component();
+        }
+        if self.fault.has_recovered() {
+            self.fault.set_recovered(false);
+            self.fault.set_action(seen.matched.class.action.unwrap_or_default());
+            seen.matched.advice(rules).clone_into(&mut self.fault.advice);
+        }
+    }
+
+    /// Takes a recovery's word that the fault is over.
+    pub fn recover(&mut self, rule: &Rule, text: &str, moment: Moment) {
+        if !self.fault.has_recovered() {
+            self.fault.set_recovered(true);
+            self.fault.set_action(rule.action.unwrap_or(Action::None));
+            self.fault.advice = rule.advice.clone().unwrap_or_default();
+            self.extend_to(moment);
+            self.quote_once(text);
+            self.touch();
+        }
+    }
+
+    /// Whether a line may yet come, however late, to say that it is over.
+    pub fn awaits_recovery(&self) -> bool {
+        let may_recover =
+            matches!(self.evidence.kind, Kind::Network | Kind::Storage) && self.place.scope == Scope::Kernel;
+        may_recover && !self.fault.has_recovered() && self.fault.action() < Action::InspectHardware
+    }
+
+    pub fn is_fault(&self) -> bool {
+        self.doubts.is_fault(self.fault.count)
+    }
+
+    fn add_occurrence(&mut self, seen: &Observation<'_>, calendar: Option<&Calendar>) {
+        let Observation { header: Header { rank, gpu, pid, host, .. }, place, moment, .. } = *seen;
         let occurrences = &mut self.fault.occurrences;
         if occurrences.len() >= MOST_OCCURRENCES {
             if self.ranks.is_empty() {
@@ -152,7 +245,7 @@ impl Fold {
             }
             return;
         }
-        if place.scope == Scope::Kernel && !occurrences.is_empty() && self.claim.kind != Kind::GpuReset {
+        if place.scope == Scope::Kernel && !occurrences.is_empty() && self.evidence.kind != Kind::GpuReset {
             return;
         }
         let pci = place.pci.map(pci_name).unwrap_or_default();
@@ -176,7 +269,7 @@ impl Fold {
         advice: impl FnOnce() -> Option<&'a str>,
     ) {
         if action.is_for_the_node() && action > self.fault.action() {
-            self.fault.details.remove("outcome");
+            self.fault.set_recovered(false);
             self.fault.set_action(action);
             self.fault.set_severity(severity.max(self.fault.severity()));
             if let Some(advice) = advice() {
@@ -208,32 +301,52 @@ impl Fold {
     }
 
     pub fn quote(&mut self, text: &str, focus: usize) {
+        self.quoted = xxh3_64(text.as_bytes());
         quote(&mut self.fault.excerpt, text, focus);
+    }
+
+    /// For a line that may have been quoted as a fault's own.
+    pub fn quote_once(&mut self, text: &str) {
+        let start = faultline_proto::text::clip(text, 120).trim_end();
+        if self.quoted != xxh3_64(text.as_bytes()) && !self.fault.excerpt.contains(&*mask(start)) {
+            self.quote(text, 0);
+        }
     }
 
     /// Marks that one more line changed the fault.
     pub fn touch(&mut self) {
-        self.fault.revision += REVISION_STEP;
+        self.fault.revision = revision::after_line(self.fault.revision);
         self.changed = true;
     }
 
-    /// Ends a fault because its next occurrence was written much later. A reader that meets both occurrences as
-    /// backlog cannot know that, and counts both under this id, so this shorter account has to outrank that one.
+    /// Ends a fault because its next occurrence was written much later.
     pub fn seal(&mut self) {
-        self.fault.revision = SEALED - self.fault.revision;
+        self.fault.revision = revision::sealed(self.fault.revision);
         self.changed = true;
     }
 
     pub fn snapshot(&self, calendar: Option<&Calendar>) -> Fault {
-        let mut fault = self.fault.clone();
-        let times = [self.first, self.last].map(|moment| moment.time(calendar));
+        self.complete(self.fault.clone(), calendar)
+    }
+
+    pub fn last_snapshot(&mut self, calendar: Option<&Calendar>) -> Fault {
+        let fault = std::mem::take(&mut self.fault);
+        self.complete(fault, calendar)
+    }
+
+    fn complete(&self, mut fault: Fault, calendar: Option<&Calendar>) -> Fault {
+        let first = self.first.time(calendar);
+        let is_one_time = (self.first.written, self.first.stamp) == (self.last.written, self.last.stamp);
+        let times = [first, if is_one_time { first } else { self.last.time(calendar) }];
         (fault.time, fault.last_time) = (times.into_iter().flatten().min(), times.into_iter().flatten().max());
         fault.time_estimated = matches!(self.first.written, Some(Written::Before(_)));
         fault.pci = self.place.pci.map(pci_name).unwrap_or_default();
         if !self.ranks.is_empty() {
-            fault.details.insert("ranks".to_owned(), self.ranks.len().to_string());
+            fault.set_rank_count(self.ranks.len());
         }
-        fault.details.extend(self.waiting.ranges(DETAIL_BYTES).map(|ranks| ("waiting_ranks".to_owned(), ranks)));
+        if let Some(ranges) = self.waiting.ranges(DETAIL_BYTES) {
+            fault.set_waiting_ranks(ranges);
+        }
         let users = self.calls.iter().position(Call::is_users);
         for (index, call) in
             self.calls.iter().enumerate().filter(|(index, _)| *index < stack::MOST_FRAMES || Some(*index) == users)
@@ -253,23 +366,27 @@ impl Fold {
 
 /// Adds a line to an excerpt, if there is room.
 pub fn quote(excerpt: &mut String, text: &str, focus: usize) {
-    if excerpt.len() + text.len().min(EXCERPT_LINE_BYTES) < EXCERPT_BYTES {
+    if excerpt.len() + text.len().min(EXCERPT_LINE_BYTES) + 2 * CUT.len() < EXCERPT_BYTES {
         // Masked first, since a secret that is cut short may no longer look like one.
         let masked = mask(text);
         let focus = (focus + masked.len()).saturating_sub(text.len());
-        let line = masked[around(&masked, focus, EXCERPT_LINE_BYTES)].trim_end();
-        excerpt.extend([if excerpt.is_empty() { "" } else { "\n" }, line]);
+        let kept = around(&masked, focus, EXCERPT_LINE_BYTES);
+        let mark = |is_cut| if is_cut { CUT } else { "" };
+        let (before, after) = (mark(kept.start > 0), mark(kept.end < masked.len()));
+        excerpt.reserve(kept.len() + 1);
+        excerpt.extend([if excerpt.is_empty() { "" } else { "\n" }, before, masked[kept].trim_end(), after]);
     }
 }
 
 pub fn fingerprint(fault: &Fault, calls: &[Call]) -> String {
     // A kind alone says little, so without a code the rule tells faults apart.
-    let mut identity = format!("{}|{}|", fault.kind(), if fault.code.is_empty() { &fault.rule } else { &fault.code });
+    let mut identity = String::with_capacity(128);
+    identity.extend([fault.kind().name(), "|", if fault.code.is_empty() { &fault.rule } else { &fault.code }, "|"]);
     for key in IDENTIFYING {
         let value = fault.details.get(key).map_or("", String::as_str);
         identity.extend([if key == "library" { value.split('.').next().unwrap_or_default() } else { value }, "|"]);
     }
     identity.extend([fault.details.get("location").map_or("", |location| stack::stable_location(location)), "|"]);
     identity += &stack::identity(calls);
-    format!("{:016x}", xxhash_rust::xxh3::xxh3_64(identity.as_bytes()))
+    hex_digits(xxh3_64(identity.as_bytes()), 16).collect()
 }

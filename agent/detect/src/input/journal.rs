@@ -22,7 +22,6 @@ enum Mode {
 }
 
 pub fn layer<'a>(start: &[u8], input: Input<'a>) -> io::Result<Input<'a>> {
-    let start = start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(start);
     let first_line = start.split(|byte| *byte == b'\n').find(|line| !line.starts_with(b"-- ")).unwrap_or_default();
     let mode = if first_line.starts_with(b"__CURSOR=") || first_line.starts_with(b"__REALTIME_TIMESTAMP=") {
         Mode::Export
@@ -46,7 +45,7 @@ pub fn layer<'a>(start: &[u8], input: Input<'a>) -> io::Result<Input<'a>> {
         if !line.ends_with(b"\n") {
             input.skip_until(b'\n')?;
         }
-        let content = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii_end();
+        let content = line.trim_ascii_end();
         let begins = match mode {
             Mode::Export => content.is_empty(),
             Mode::Verbose => is_verbose_heading(content),

@@ -2,14 +2,14 @@
 
 mod journal;
 mod unpack;
-mod utf16;
 
 use std::{
     collections::VecDeque,
     io::{self, Read},
 };
 
-use faultline_proto::{Fault, NodeState};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use faultline_proto::{Ending, Fault, NodeState};
 
 use crate::{Calendar, Detector, Rules};
 
@@ -41,7 +41,7 @@ impl<'a> Scan<'a> {
     /// `input` may be gzip or zstd, UTF-16, and any of `journalctl`'s output. Ids come from `identity`.
     pub fn new(rules: &'a Rules, identity: &str, input: impl Read + 'a, calendar: Calendar) -> io::Result<Self> {
         let mut input: Input<'a> = Box::new(input);
-        for layer in [unpack::layer, unpack::layer, utf16::layer, journal::layer] {
+        for layer in [unpack::layer, unpack::layer, decode, journal::layer] {
             let mut start = Vec::new();
             // An error here comes again on the next read, after the bytes that came before it.
             let failure = input.by_ref().take(SNIFFED_BYTES).read_to_end(&mut start).err();
@@ -50,6 +50,15 @@ impl<'a> Scan<'a> {
         }
         let detector = Detector::for_saved_log(identity, calendar);
         Ok(Self { rules, input: Some(input), detector, buffer: vec![0; READ_BYTES], ready: VecDeque::new() })
+    }
+
+    pub fn with_endings(self) -> Self {
+        Self { detector: self.detector.with_endings(), ..self }
+    }
+
+    /// How each attempt in the log ended, once it has been read.
+    pub fn endings(&mut self) -> Vec<Ending> {
+        self.detector.take_endings(None)
     }
 }
 
@@ -74,6 +83,10 @@ impl Iterator for Scan<'_> {
         }
         self.ready.pop_front()
     }
+}
+
+fn decode<'a>(_: &[u8], input: Input<'a>) -> io::Result<Input<'a>> {
+    Ok(Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input)))
 }
 
 struct Failed(Option<io::Error>);

@@ -1,4 +1,4 @@
-//! Compressed logs.
+//! Compressed logs, and those that cannot be read as they are.
 
 use std::io::{self, BufRead, BufReader, Read};
 
@@ -26,8 +26,15 @@ pub fn layer<'a>(start: &[u8], input: Input<'a>) -> io::Result<Input<'a>> {
     Ok(match start {
         [0x1f, 0x8b, 0x08, ..] => Box::new(MultiGzDecoder::new(input)),
         [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => zstd(input),
+        [1..0x80, 0, 1..0x80, 0, 1..0x80, 0, 1..0x80, 0, ..] => return Err(unmarked("LE")),
+        [0, 1..0x80, 0, 1..0x80, 0, 1..0x80, 0, 1..0x80, ..] => return Err(unmarked("BE")),
         _ => input,
     })
+}
+
+fn unmarked(order: &str) -> io::Error {
+    let remedy = format!("it is UTF-16 with no byte order mark; pipe it through `iconv -f UTF-16{order} -t UTF-8`");
+    io::Error::new(io::ErrorKind::Unsupported, remedy)
 }
 
 /// Reads every frame, where the crate's own reader stops after one.

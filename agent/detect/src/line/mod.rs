@@ -1,12 +1,18 @@
 //! From a line's bytes to the messages in it: colours, JSON envelopes, escaped line breaks and prefixes.
 
 pub mod cursor;
+mod header;
+mod pci;
 mod prefix;
+mod relay;
 mod stamp;
+mod syslog;
 
 use std::borrow::Cow;
 
-pub use prefix::{Header, pci, pci_name};
+pub use header::{Author, Header};
+pub use pci::{hex_digits, pci, pci_name};
+pub use relay::is_host;
 use serde_json::{Map, Value};
 pub use stamp::{Calendar, Stamp, Style};
 
@@ -35,12 +41,17 @@ pub fn messages(line: &[u8], header: Header<'_>, each: &mut dyn FnMut(Message<'_
     unwrap(text.trim_start_matches(['\u{feff}', '\0', '\x1e']), header, MOST_ENVELOPES, each);
 }
 
-/// The time at the start of a line.
-pub fn stamp(line: &[u8]) -> Option<Stamp> {
-    let start = line[..line.len().min(96)].utf8_chunks().next()?.valid();
+/// The time at the start of a line, and who wrote it.
+pub fn heading(line: &[u8]) -> (Option<Stamp>, Author) {
+    let start = line[..line.len().min(128)].utf8_chunks().next().map_or("", |chunk| chunk.valid());
     let (start, mut header) = (without_colours(start), Header::default());
     header.read(&start);
-    header.stamp
+    (header.stamp, header.author)
+}
+
+/// Whether a line is indented as `journalctl` indents the later lines of one entry.
+pub fn is_continuation(line: &[u8]) -> bool {
+    line.starts_with(&[b' '; 16])
 }
 
 fn unwrap(text: &str, header: Header<'_>, depth: u8, each: &mut dyn FnMut(Message<'_>)) {
@@ -73,15 +84,24 @@ fn unwrap_json<'a>(
     let printed_time = || Stamp::parse(&mut Cursor(text(&["time", "timestamp", "@timestamp", "ts", "asctime"])?));
     header.stamp =
         header.stamp.or(journal_time.map(|micros| Stamp { style: Style::Utc, micros })).or_else(printed_time);
-    header.host = text(&["_HOSTNAME", "hostname", "host"]).unwrap_or(header.host);
+    if let Some(host) = text(&["_HOSTNAME", "hostname", "host"]) {
+        header.set_host(host);
+    }
     header.pid = number(&["_PID", "pid"]).or(header.pid);
     header.rank = number(&["rank"]).or(header.rank);
-    header.program = match text(&["_TRANSPORT"]) {
-        Some("kernel") => "kernel",
-        _ => text(&["SYSLOG_IDENTIFIER", "_COMM"]).unwrap_or(header.program),
-    };
-    header.spoken_by(header.host);
-    header.speaker ^= u64::from(header.pid.unwrap_or(0)) << 32 | u64::from(header.rank.unwrap_or(0));
+    // A client chooses its identifier, and cannot choose its transport.
+    match (text(&["_TRANSPORT"]), text(&["SYSLOG_IDENTIFIER", "_COMM"])) {
+        (Some("kernel"), _) => header.set_program("kernel", None),
+        (Some(_), program) => {
+            header.set_author(Author::Service);
+            header.set_program(program.unwrap_or_default(), header.pid);
+        }
+        (None, Some(program)) => header.set_program(program, header.pid),
+        (None, None) if matches!(text(&["stream"]), Some("stdout" | "stderr")) => header.set_author(Author::Job),
+        (None, None) => {}
+    }
+    header.add_to_writer(header.host);
+    header.writer ^= u64::from(header.pid.unwrap_or(0)) << 32 | u64::from(header.rank.unwrap_or(0));
     let mut lines = |text: &str| {
         text.split(['\n', '\r']).filter(|line| !line.is_empty()).for_each(|line| unwrap(line, header, depth, each));
     };

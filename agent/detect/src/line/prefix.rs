@@ -1,33 +1,20 @@
-//! What launchers, loggers and syslog put before a message. Prefixes stack in any order.
+//! What launchers and loggers put before a message. Prefixes stack in any order.
 
 use super::{
     cursor::{Cursor, contains, number_after},
+    header::{Author, Header, LEVELS, is_name},
+    relay,
     stamp::{Stamp, Style},
+    syslog,
 };
 
-const LEVELS: [&str; 8] = ["ERROR", "INFO", "WARNING", "WARN", "DEBUG", "CRITICAL", "FATAL", "TRACE"];
 const MOST_PREFIXES: usize = 12;
-
-/// Who wrote a line, and when.
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub struct Header<'a> {
-    pub stamp: Option<Stamp>,
-    pub host: &'a str,
-    /// Syslog's name for the writer.
-    pub program: &'a str,
-    pub rank: Option<u32>,
-    pub pid: Option<u32>,
-    pub gpu: Option<u32>,
-    /// Syslog's "message repeated N times".
-    pub repeats: Option<u32>,
-    /// Tells apart writers whose lines interleave, from the prefixes that each puts on all its lines.
-    pub speaker: u64,
-}
 
 impl<'a> Header<'a> {
     /// Reads the prefixes of `line`, and returns the message that follows them.
     pub fn read(&mut self, line: &'a str) -> &'a str {
         let mut cursor = Cursor(line);
+        relay::read(self, &mut cursor);
         for _ in 0..MOST_PREFIXES {
             cursor.spaces();
             let mut header = *self;
@@ -39,56 +26,25 @@ impl<'a> Header<'a> {
         cursor.0.trim_end_matches([' ', '|', '│'])
     }
 
-    pub fn spoken_by(&mut self, name: &str) {
-        self.speaker = xxhash_rust::xxh3::xxh3_64_with_seed(name.as_bytes(), self.speaker);
-    }
-
     fn prefix(&mut self, cursor: &mut Cursor<'a>) -> Option<()> {
         match cursor.peek()? {
             b'[' => self.bracket(cursor),
             b'(' => self.worker(cursor),
             b'|' | b'>' => (cursor.skip("|") || cursor.skip(">")).then_some(()),
-            b'<' => cursor.expect("<").and_then(|()| cursor.number()).and_then(|_| cursor.expect(">")),
+            b'<' => syslog::priority(self, cursor),
             first => {
+                let start = cursor.0;
                 if let Some(stamp) = Stamp::parse(cursor) {
+                    let printed = &start[..start.len() - cursor.0.len()];
                     cursor.skip(":");
-                    self.stamped(stamp, cursor);
+                    self.set_stamp(stamp);
+                    syslog::after_time(self, cursor, syslog::is_its_time(stamp, printed));
                     return Some(());
                 }
                 let numbered = |cursor: &mut Cursor<'a>| first.is_ascii_digit().then(|| self.numbered(cursor))?;
                 cursor.attempt(numbered).or_else(|| self.named(cursor))
             }
         }
-    }
-
-    fn stamped(&mut self, stamp: Stamp, cursor: &mut Cursor<'a>) {
-        // The outermost date is the collector's, which is the most trustworthy.
-        if self.stamp.is_none_or(|known| known.style == Style::Uptime) {
-            self.stamp = Some(stamp);
-        }
-        if self.program.is_empty() {
-            cursor.attempt(|cursor| self.syslog(cursor, matches!(stamp.style, Style::Syslog | Style::DayOnly)));
-        }
-    }
-
-    /// `host program[pid]:`. After a time that jobs print too, two mere words are not taken for these.
-    fn syslog(&mut self, cursor: &mut Cursor<'a>, certain: bool) -> Option<()> {
-        cursor.spaces();
-        let host = cursor.attempt(|cursor| {
-            let host = cursor.take_while(is_name);
-            (cursor.skip(" ") && !LEVELS.contains(&host)).then_some(host)
-        });
-        let program = cursor.take_while(|byte| is_name(byte) || byte == b'/' || byte == b'@');
-        let pid = cursor.attempt(|cursor| {
-            cursor.expect("[")?;
-            cursor.number().filter(|_| cursor.skip("]"))
-        });
-        cursor.expect(":")?;
-        (!program.is_empty() && (pid.is_some() || program == "kernel" || certain && host.is_some())).then_some(())?;
-        (self.host, self.program, self.pid) = (host.unwrap_or_default(), program, pid);
-        self.spoken_by(self.host);
-        self.speaker ^= u64::from(pid.unwrap_or(0));
-        Some(())
     }
 
     fn bracket(&mut self, cursor: &mut Cursor<'a>) -> Option<()> {
@@ -103,16 +59,19 @@ impl<'a> Header<'a> {
         }
         if text.skip("rank") || text.skip("Rank ") {
             self.rank = text.number().or(self.rank);
-            self.spoken_by(inside);
+            self.set_author(Author::Job);
+            self.add_to_writer(inside);
         } else if cursor.skip("<stderr>") || cursor.skip("<stdout>") {
             self.rank = self.rank.or(number_after(inside, ",").or_else(|| text.number()));
-            self.spoken_by(inside);
+            self.add_to_writer(inside);
         } else if text.skip("default") || text.skip("pod/") {
-            self.spoken_by(inside);
+            self.add_to_writer(inside);
         } else if let Some(stamp) = Stamp::parse(&mut text).or_else(|| text.attempt(Stamp::uptime)) {
-            self.stamped(stamp, cursor);
+            self.set_stamp(stamp);
+            syslog::after_time(self, cursor, false);
         } else if let Some((host, pid)) = process(&mut text).filter(|(host, _)| !is_source_file(host)) {
-            (self.host, self.pid) = (host, Some(pid));
+            self.set_host(host);
+            self.pid = Some(pid);
         }
         cursor.skip(":");
         Some(())
@@ -124,7 +83,8 @@ impl<'a> Header<'a> {
         cursor.expect(")")?;
         self.pid = Some(number_after(inside, "pid=")?);
         self.rank = self.rank.or(number_after(inside, " rank="));
-        self.spoken_by(inside);
+        self.set_author(Author::Job);
+        self.add_to_writer(inside);
         Some(())
     }
 
@@ -137,14 +97,15 @@ impl<'a> Header<'a> {
             cursor.expect(",")?;
             cursor.take_while(|byte| byte != b';');
             cursor.expect(";")?;
-            (self.stamp, self.program) = (Some(Stamp { style: Style::Uptime, micros }), "kernel");
+            self.set_stamp(Stamp { style: Style::Uptime, micros });
+            self.set_program("kernel", None);
             return Some(());
         }
         cursor.expect(":")?;
         match cursor.peek() {
             Some(b' ') | None if !is_rust_frame(cursor.0.trim_ascii()) => {
                 self.rank = self.rank.or(Some(label.parse().ok()?));
-                self.spoken_by(label);
+                self.add_to_writer(label);
                 Some(())
             }
             Some(b'[' | b'A'..=b'Z') => Some(()),
@@ -158,15 +119,15 @@ impl<'a> Header<'a> {
         match (name, cursor.peek()) {
             ("", _) => cursor.expect("│"),
             ("kernel", Some(b':')) => {
-                self.program = name;
+                self.set_program(name, None);
                 cursor.expect(":")
             }
             ("time", Some(b'=')) => cursor.expect("="),
             ("E", Some(b' ')) => cursor.expect("  "),
-            ("stdout" | "stderr", Some(b' ')) => cursor.expect(" F").or_else(|| cursor.expect(" P")),
-            ("kern", Some(b' ')) => {
-                cursor.expect("  :").map(|()| cursor.take_while(|byte| byte != b':')).and_then(|_| cursor.expect(":"))
+            ("stdout" | "stderr", Some(b' ')) => {
+                cursor.expect(" F").or_else(|| cursor.expect(" P")).map(|()| self.set_author(Author::Job))
             }
+            ("kern" | "user" | "daemon", Some(b' ' | b':')) => syslog::level(self, name, cursor),
             ("message", Some(b' ')) => {
                 cursor.expect(" repeated ")?;
                 self.repeats = cursor.number();
@@ -176,28 +137,21 @@ impl<'a> Header<'a> {
             (_, Some(b' ')) => {
                 // Compose's `name | `.
                 cursor.spaces();
-                cursor.expect("|").map(|()| self.spoken_by(name))
+                cursor.expect("|").map(|()| self.add_to_writer(name))
             }
             (_, Some(b':')) if cursor.0.starts_with(": ") => None,
-            // grep names the file that a line came from.
-            (_, Some(b':')) if name.contains("log") || name.contains("messages") => {
-                cursor.expect(":").filter(|()| Stamp::parse(&mut cursor.clone()).is_some())
-            }
             (_, Some(b':')) => {
                 // NCCL's `host:pid:tid [gpu]`.
                 *cursor = start;
                 let (host, pid) = process(cursor)?;
                 cursor.expect(":").and_then(|()| cursor.number()).and_then(|_| cursor.expect(" ["))?;
-                (self.host, self.pid, self.gpu) = (host, Some(pid), cursor.number());
+                self.set_host(host);
+                (self.pid, self.gpu) = (Some(pid), cursor.number());
                 cursor.expect("]")
             }
             _ => None,
         }
     }
-}
-
-fn is_name(byte: u8) -> bool {
-    byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_' | b'.')
 }
 
 /// `host:pid`.
@@ -224,33 +178,6 @@ fn is_rust_frame(text: &str) -> bool {
             && !word.ends_with(':')
 }
 
-/// The first PCI address in a line, as domain, bus, device and function in one number.
-pub fn pci(line: &str) -> Option<u64> {
-    let bytes = line.as_bytes();
-    memchr::memchr_iter(b':', bytes).find_map(|colon| {
-        let hex = |digits: &str| u64::from_str_radix(digits, 16).ok();
-        let first = line
-            .get(colon.checked_sub(4)?..colon)
-            .filter(|first| first.bytes().all(|byte| byte.is_ascii_hexdigit()))?;
-        let mut cursor = Cursor(&line[colon + 1..]);
-        let second = hex(Some(cursor.hex()).filter(|digits| digits.len() == 2)?)?;
-        if cursor.skip(")") && line[..colon - 4].ends_with("Xid (") {
-            // The oldest drivers print only bus and device.
-            return Some((hex(first)? & 0xff) << 16 | second << 8);
-        }
-        cursor.expect(":")?;
-        let device = hex(Some(cursor.hex()).filter(|digits| digits.len() == 2)?)?;
-        let function = cursor.expect(".").and_then(|()| cursor.fixed(1)).unwrap_or(0);
-        // A date and time joined by a colon look alike, but for what follows.
-        let is_time = cursor.skip(":") && cursor.peek().is_some_and(|byte| byte.is_ascii_digit());
-        (!is_time).then_some(hex(first)? << 24 | second << 16 | device << 8 | u64::from(function))
-    })
-}
-
-pub fn pci_name(pci: u64) -> String {
-    format!("{:04x}:{:02x}:{:02x}.{}", pci >> 24, pci >> 16 & 0xff, pci >> 8 & 0xff, pci & 0xff)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -266,6 +193,17 @@ mod tests {
             ("kern.log.1:Mar  1 10:00:00 gpu7 kernel: [  9.500000] boom now", "gpu7", None, None),
             ("[    9.500000] gpu7 train[41]: boom now", "gpu7", None, Some(41)),
             ("3,901,9500000,-;boom now", "", None, None),
+            ("gpu7: [Sun Mar  1 10:00:00 2026] boom now", "gpu7", None, None),
+            ("alpha: [    9.500000] boom now", "alpha", None, None),
+            ("worker-1: [rank9]: boom now", "worker-1", Some(9), None),
+            ("gpu031: boom now", "gpu031", None, None),
+            ("10.0.0.7: kern:     err: [2026-03-01T10:00:00.1Z]: boom now", "10.0.0.7", None, None),
+            ("run/a.out:12:[2026-03-01 10:00:00] gpu7:41:44 [2] boom now", "gpu7", None, Some(41)),
+            ("slurm-7.err-13- 3: boom now", "", Some(3), None),
+            ("logs/dmesg:gpu7: [    9.500000] boom now", "gpu7", None, None),
+            ("login1.log:41:44 [2] boom now", "login1.log", None, Some(41)),
+            ("<6>1 2026-03-01T10:00:00Z gpu7 train 41 - [a b=\"c\"] boom now", "gpu7", None, Some(41)),
+            ("Mar  1 10:00:00 gpu7 user.notice train[41]: [gpu8:9] boom now", "gpu7", None, Some(9)),
             ("| E       [gpu7:00041] boom now | |", "gpu7", None, Some(41)),
         ] {
             let mut header = Header::default();
@@ -279,19 +217,18 @@ mod tests {
 
     #[test]
     fn a_message_is_not_taken_for_a_host() {
-        let mut header = Header::default();
-        assert_eq!(header.read("2026-03-01 10:00:00 CUDA error: boom"), "CUDA error: boom");
-        assert_eq!(header.host, "");
-    }
-
-    #[test]
-    fn every_form_of_address_is_written_alike() {
-        for (line, address) in [
-            ("Xid (PCI:0002:3B:00 GPU-I:05): 31", "0002:3b:00.0"),
-            ("Xid (0003:00): 8", "0000:03:00.0"),
-            ("10:00:00 amdgpu 0000:c1:00.1: x", "0000:c1:00.1"),
+        for (time, message) in [
+            ("2026-03-01 10:00:00 ", "CUDA error: boom"),
+            ("2026-03-01T10:00:00.000001+00:00 ", "CUDA error: boom"),
+            ("2026-03-01T10:00:00,000001+00:00 ", "nvme nvme0: boom"),
+            ("Mar  1 10:00:00 ", "amdgpu 0000:c1:00.0: boom"),
+            ("", "python3: /src/a.cc:9: boom"),
+            ("", "step100: boom"),
+            ("", "nvidia-nvswitch10: SXid boom"),
+            ("", "logger.py:12: boom"),
         ] {
-            assert_eq!(pci(line).map(pci_name).as_deref(), Some(address));
+            let (line, mut header) = ([time, message].concat(), Header::default());
+            assert_eq!((header.read(&line), header.host), (message, ""));
         }
     }
 }

@@ -10,6 +10,8 @@ use super::cursor::Cursor;
 
 const SECOND: i64 = 1_000_000;
 const DAY: i64 = 86_400 * SECOND;
+/// The most that two loggers' zones are taken to differ by.
+const ZONES: u64 = 14 * 3600 * SECOND as u64;
 /// Stands in for a missing year. It has a 29 February.
 const ANY_YEAR: u32 = 2000;
 const EPOCH: civil::DateTime = civil::datetime(1970, 1, 1, 0, 0, 0, 0);
@@ -30,7 +32,7 @@ const MONTHS: [&str; 12] = [
     "dec déc dez dic des gru pro ara joulu дек гру",
 ];
 
-/// Only stamps of one style are compared, since two loggers in a job may use different zones.
+/// Two loggers in a job may use different zones, so only stamps of one style compare exactly.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Style {
@@ -79,11 +81,41 @@ impl Calendar {
 }
 
 impl Stamp {
+    /// The least time that can lie between two stamps. `None` if they cannot be compared.
     pub fn gap(self, other: Self) -> Option<Duration> {
-        let gap = self.micros.abs_diff(other.micros);
-        let over_new_year = (366 * DAY).unsigned_abs().abs_diff(gap);
-        let gap = if matches!(self.style, Style::Syslog | Style::Logger) { gap.min(over_new_year) } else { gap };
-        (self.style == other.style).then(|| Duration::from_micros(gap))
+        let has_year = |stamp: Self| matches!(stamp.style, Style::Utc | Style::Local);
+        let is_dated = |stamp: Self| !matches!(stamp.style, Style::DayOnly | Style::Uptime);
+        let gap = if self.style == other.style && !is_dated(self) || has_year(self) && has_year(other) {
+            self.micros.abs_diff(other.micros)
+        } else {
+            let gap = self.in_any_year()?.abs_diff(other.in_any_year()?);
+            gap.min((366 * DAY).unsigned_abs().abs_diff(gap))
+        };
+        Some(Duration::from_micros(gap.saturating_sub(if self.style == other.style { 0 } else { ZONES })))
+    }
+
+    fn in_any_year(self) -> Option<i64> {
+        match self.style {
+            Style::Syslog | Style::Logger => Some(self.micros),
+            Style::Utc | Style::Local => {
+                let date = EPOCH.checked_add(jiff::SignedDuration::from_micros(self.micros)).ok()?;
+                let (month, day) = (date.month().try_into().ok()?, date.day().try_into().ok()?);
+                Some(dated(Style::Syslog, ANY_YEAR, month, day, self.micros.rem_euclid(DAY))?.micros)
+            }
+            Style::DayOnly | Style::Uptime => None,
+        }
+    }
+
+    /// The end of the day that `date` printed, in whichever order its locale puts the words.
+    pub fn day_in(text: &str) -> Option<Time> {
+        let words = || text.split([' ', ',']).filter(|word| !word.is_empty() && !word.contains(':'));
+        let number = |word: &str| Cursor(word).number();
+        let year = words().filter_map(number).find(|year| (1990..2200).contains(year))?;
+        let mut small = words().filter_map(number).filter(|number| *number < 32);
+        // A weekday can begin as a month does, and comes first.
+        let mut named = words().filter(|word| number(word).is_none() && word.to_uppercase() != *word).filter_map(month);
+        let month = named.next_back().or_else(|| small.next())?;
+        Some(Time::from_micros(dated(Style::Utc, year, month, small.next()?, DAY)?.micros))
     }
 
     pub fn parse(cursor: &mut Cursor<'_>) -> Option<Self> {
@@ -198,8 +230,11 @@ fn named_date(cursor: &mut Cursor<'_>) -> Option<Stamp> {
     }
     let day = cursor.number().filter(|day| (1..=31).contains(day))?;
     cursor.expect(" ")?;
+    // Fabric Manager puts the year before the time.
+    let early_year = cursor.attempt(|cursor| cursor.fixed(4).filter(|_| cursor.skip(" ")));
     let clock = clock(cursor)?;
-    let year = cursor.attempt(|cursor| cursor.expect(" ").and_then(|()| cursor.fixed(4)).filter(|_| has_weekday));
+    let late_year = |cursor: &mut Cursor<'_>| cursor.expect(" ").and_then(|()| cursor.fixed(4)).filter(|_| has_weekday);
+    let year = early_year.or_else(|| cursor.attempt(late_year));
     match (month(month_name), year) {
         (Some(month), Some(year)) => dated(Style::Local, year, month, day, clock),
         (Some(month), None) => dated(Style::Syslog, ANY_YEAR, month, day, clock),
@@ -246,10 +281,20 @@ mod tests {
             ("10月 14 10:00:00", "2025-10-14T09:00:00Z"),
             ("Di Mär  4 10:00:00 2025", "2025-03-04T09:00:00Z"),
             ("Mon 2026-01-05 10:00:00 UTC", "2026-01-05T10:00:00Z"),
+            ("Mar 04 2025 10:00:00", "2025-03-04T09:00:00Z"),
             ("E105 10:00:00.5", "2026-01-05T09:00:00.5Z"),
             ("1767607200.000000", "2026-01-05T10:00:00Z"),
         ] {
             assert_eq!(read(text).as_deref(), Some(time), "{text}");
+        }
+    }
+
+    #[test]
+    fn the_day_is_found_in_any_locales_date() {
+        for text in
+            ["Tue Mar 14 09:02:44 UTC 2023", "mar. 14 mars 2023 09:02:44 CET", "2023年 03月 14日 星期二 09:02:44 CST"]
+        {
+            assert_eq!(Stamp::day_in(text), "2023-03-15T00:00:00Z".parse().ok(), "{text}");
         }
     }
 

@@ -1,33 +1,32 @@
 //! Reads rule files, and refuses a bad one with its file and line.
 
-use std::{
-    fs, io,
-    ops::Range,
-    path::{Path, PathBuf},
-};
+use std::{io, ops::Range, path::PathBuf};
 
-use faultline_proto::Vendor;
+use faultline_proto::{Kind, Vendor};
 use serde::Deserialize;
 use toml::Spanned;
 
 use super::{
     Draft, Rules,
-    rule::{KindEntry, Override, Rule, Scope},
+    classification::{KindEntry, Override},
+    rule::{Rule, Scope},
     tables::{TABLES, Table},
 };
-use crate::stream;
 
 const FORMAT_VERSION: u32 = 1;
 
-pub const BUILT_IN: [(&str, &str); 8] = [
-    ("kinds.toml", include_str!("../../rules/kinds.toml")),
+pub const BUILT_IN: [(&str, &str); 11] = [
     ("nvidia-kernel.toml", include_str!("../../rules/nvidia-kernel.toml")),
     ("amd-kernel.toml", include_str!("../../rules/amd-kernel.toml")),
     ("cuda.toml", include_str!("../../rules/cuda.toml")),
     ("rocm.toml", include_str!("../../rules/rocm.toml")),
     ("collectives.toml", include_str!("../../rules/collectives.toml")),
     ("frameworks.toml", include_str!("../../rules/frameworks.toml")),
+    ("kernel-libraries.toml", include_str!("../../rules/kernel-libraries.toml")),
     ("crashes.toml", include_str!("../../rules/crashes.toml")),
+    ("fabric.toml", include_str!("../../rules/fabric.toml")),
+    ("host-kernel.toml", include_str!("../../rules/host-kernel.toml")),
+    ("host-job.toml", include_str!("../../rules/host-job.toml")),
 ];
 
 /// A rule file that cannot be used.
@@ -121,7 +120,7 @@ impl Draft {
     }
 
     pub fn built_in() -> Self {
-        let mut draft = Self::default();
+        let mut draft = Self { kinds: Kind::ALL.iter().copied().map(KindEntry::built_in).collect(), ..Self::default() };
         for (file, text) in BUILT_IN {
             draft.add(file, text).expect("the built-in rules are fixed and tested");
         }
@@ -130,21 +129,11 @@ impl Draft {
 }
 
 impl Rules {
-    /// The built-in rules with a site's files, or folders of `*.toml` files, laid over them in order.
-    pub fn load(paths: &[PathBuf]) -> Result<Self, RuleError> {
-        let mut files = Vec::new();
-        for path in paths {
-            let unreadable = |path: &Path, cause| RuleError::Unreadable { path: path.to_owned(), cause };
-            for file in rule_files(path).map_err(|cause| unreadable(path, cause))? {
-                let text = fs::read_to_string(&file).map_err(|cause| unreadable(&file, cause))?;
-                files.push((file.display().to_string(), text));
-            }
-        }
-        Self::with_site(files.iter().map(|(file, text)| (file.as_str(), text.as_str())))
-    }
-
-    /// As [`Self::load`], given each file's name and text. Every rule is tried on its own examples.
-    pub(super) fn with_site<'a>(files: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<Self, RuleError> {
+    /// The built-in rules with these files, by name and text, laid over them. Each added rule has to pass `test`.
+    pub(crate) fn layered<'a>(
+        files: impl IntoIterator<Item = (&'a str, &'a str)>,
+        test: impl Fn(&Self, &Rule) -> Result<(), (&'static str, String)>,
+    ) -> Result<Self, RuleError> {
         let mut files = files.into_iter().peekable();
         if files.peek().is_none() {
             return Ok(Self::builtin());
@@ -166,29 +155,7 @@ impl Rules {
             return Err(error);
         }
         let rules = draft.compile();
-        let failed =
-            rules.0.rules.iter().filter(is_added).find_map(|rule| blame(&rule.id, rules.try_examples(rule).err()?));
+        let failed = rules.0.rules.iter().filter(is_added).find_map(|rule| blame(&rule.id, test(&rules, rule).err()?));
         failed.map_or(Ok(rules), Err)
     }
-
-    pub(super) fn try_examples(&self, rule: &Rule) -> Result<(), (&'static str, String)> {
-        let wrong = |examples: &[String], wanted| {
-            examples.iter().find(|text| stream::applies(self, rule, text) != wanted).cloned()
-        };
-        match (wrong(&rule.matches, true), wrong(&rule.rejects, false)) {
-            (Some(text), _) => Err(("matches", format!("it does not match {text:?}"))),
-            (_, Some(text)) => Err(("rejects", format!("it matches {text:?}, which it must reject"))),
-            _ => Ok(()),
-        }
-    }
-}
-
-fn rule_files(path: &Path) -> io::Result<Vec<PathBuf>> {
-    if !path.is_dir() {
-        return Ok(vec![path.to_owned()]);
-    }
-    let mut files = fs::read_dir(path)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
-    files.retain(|file| file.extension().is_some_and(|extension| extension == "toml"));
-    files.sort();
-    Ok(files)
 }

@@ -1,26 +1,25 @@
 //! The compiled rule set. The rules themselves are the data files in `rules/`.
 
-mod catalogue;
-mod guards;
+mod classification;
 mod load;
 mod rule;
+mod shapes;
 mod tables;
-#[cfg(test)]
-mod tests;
 
 use std::sync::{Arc, LazyLock};
 
-pub use catalogue::RuleInfo;
-use faultline_proto::{Fault, Kind, Vendor};
+pub use classification::{Classification, KindEntry, Override, Role};
+use faultline_proto::Kind;
+#[cfg(test)]
+pub use load::BUILT_IN;
 pub use load::RuleError;
-pub use rule::{KEYS, KindEntry, Override, Role, Rule, STACK_RULE, Scope, Verdict};
-pub use tables::{Code, Table, number};
+pub use rule::{Doubt, KEYS, Rule, STACK_RULE, Scope};
+pub use tables::{Code, TABLES, Table, number};
 
-use self::guards::Guards;
+use self::shapes::Shapes;
 use crate::{
-    finding::Finding,
-    fold,
-    literals::{FAST, LARGE, Literals, Seams},
+    literals::{FAST, Literals, Prefilter},
+    sections::HEADINGS,
 };
 
 /// Text that makes a line worth reading though no rule names it: stacks, and envelopes that hide their contents.
@@ -44,11 +43,11 @@ struct Compiled {
     rules: Vec<Rule>,
     kinds: Vec<KindEntry>,
     overrides: Vec<Override>,
-    job_guards: Guards,
-    kernel_guards: Guards,
-    wake: Literals<(), LARGE>,
-    seams: Seams,
-    every: Literals<Hit, { LARGE / 4 }>,
+    job_shapes: Shapes,
+    kernel_shapes: Shapes,
+    prefilter: Prefilter,
+    overrides_kinds: bool,
+    every: Literals<Hit, { 1 << 16 }>,
 }
 
 /// What a literal in a line stands for.
@@ -74,19 +73,29 @@ impl Draft {
             numbered.flat_map(|(index, rule)| rule.literals.iter().map(move |text| (text.as_str(), index)))
         };
         // The other roles matter only near a fault, where every line is read anyway.
-        let wakes = |(text, index): &(&str, usize)| match rules[*index].role {
+        let is_candidate = |(text, index): &(&str, usize)| match rules[*index].role {
             Role::Ignore | Role::Note | Role::Hint => false,
             Role::Sign | Role::Echo => text.len() >= FAST,
             _ => rules[*index].after.is_none(),
         };
-        let waking = || literals().filter(wakes).map(|(text, _)| text).chain(STRUCTURE);
-        let (wake, seams) = (Literals::new(waking().map(|text| (text, ()))), Seams::new(waking()));
+        let prefilter =
+            Prefilter::new(literals().filter(is_candidate).map(|(text, _)| text).chain(STRUCTURE).chain(HEADINGS));
+        let overrides_kinds = overrides.iter().any(|entry| entry.kind.is_some());
         let worded = tables::TABLES.iter().filter(|table| table.codes.iter().any(|code| code.names().next().is_some()));
         let messages =
             worded.flat_map(|table| table.codes.iter().map(move |code| (code.message, Hit::Message(table, code))));
         let every = Literals::new(literals().map(|(text, index)| (text, Hit::Rule(index))).chain(messages));
-        let (job_guards, kernel_guards) = (Guards::new(&rules, Scope::Job), Guards::new(&rules, Scope::Kernel));
-        Rules(Arc::new(Compiled { rules, kinds, overrides, job_guards, kernel_guards, wake, seams, every }))
+        let (job_shapes, kernel_shapes) = (Shapes::new(&rules, Scope::Job), Shapes::new(&rules, Scope::Kernel));
+        Rules(Arc::new(Compiled {
+            rules,
+            kinds,
+            overrides,
+            job_shapes,
+            kernel_shapes,
+            prefilter,
+            overrides_kinds,
+            every,
+        }))
     }
 }
 
@@ -97,46 +106,30 @@ impl Rules {
         BUILT_IN.clone()
     }
 
-    /// What an Xid means: kind, vendor, code, xid, severity, blame, action, summary, advice, rule and fingerprint.
-    /// An Xid that the site ignores has the severity `info` and the action `none`.
-    pub fn xid(&self, xid: u32) -> Fault {
-        let mut fault = self.kind(Kind::Other, Vendor::Nvidia);
-        if let Some(rule) = self.named("xid") {
-            Finding::of_number(self, rule, xid).describe(self, &mut fault);
-        }
-        fault.fingerprint = fold::fingerprint(&fault, &[]);
-        fault
-    }
-
-    /// What a kind means when a device reports it. The same fields as [`Self::xid`], without a code.
-    pub fn kind(&self, kind: Kind, vendor: Vendor) -> Fault {
-        let entry = self.entry(kind);
-        let mut fault = Fault {
-            kind: kind.into(),
-            vendor: vendor.into(),
-            count: 1,
-            severity: entry.severity.unwrap_or_default().into(),
-            blame: entry.blame.unwrap_or_default().into(),
-            action: entry.action.unwrap_or_default().into(),
-            summary: entry.summary.clone().unwrap_or_default(),
-            advice: entry.advice.clone().unwrap_or_default(),
-            ..Fault::default()
-        };
-        fault.fingerprint = fold::fingerprint(&fault, &[]);
-        fault
-    }
-
     /// Where the first literal that is worth a closer look starts.
-    pub(crate) fn wake(&self, text: &[u8]) -> Option<usize> {
-        self.0.wake.find(text)
+    pub(crate) fn prefilter(&self, text: &[u8]) -> Option<usize> {
+        self.0.prefilter.find(text)
     }
 
-    pub(crate) fn seams(&self) -> &Seams {
-        &self.0.seams
+    pub(crate) fn may_join(&self, before: [u8; FAST - 1], after: [u8; FAST - 1]) -> bool {
+        self.0.prefilter.may_join(before, after)
+    }
+
+    /// Whether the site gives any rule or code another kind.
+    pub(crate) fn overrides_kinds(&self) -> bool {
+        self.0.overrides_kinds
     }
 
     pub(crate) fn hits(&self, text: &str, found: impl FnMut(usize, Hit)) {
         self.0.every.each(text.as_bytes(), found);
+    }
+
+    pub(crate) fn all(&self) -> &[Rule] {
+        &self.0.rules
+    }
+
+    pub(crate) fn kinds(&self) -> &[KindEntry] {
+        &self.0.kinds
     }
 
     pub(crate) fn rule(&self, index: usize) -> &Rule {
@@ -148,19 +141,20 @@ impl Rules {
     }
 
     /// The rules with no literals that may ignore this line.
-    pub(crate) fn guards(&self, scope: Scope, body: &str) -> impl Iterator<Item = &Rule> + use<'_> {
-        let guards = if scope == Scope::Job { &self.0.job_guards } else { &self.0.kernel_guards };
-        guards.of_line(&self.0.rules, body)
+    pub(crate) fn shapes(&self, scope: Scope, body: &str) -> impl Iterator<Item = &Rule> + use<'_> {
+        let shapes = if scope == Scope::Job { &self.0.job_shapes } else { &self.0.kernel_shapes };
+        shapes.of_line(&self.0.rules, body)
     }
 
     pub(crate) fn overrides(&self) -> &[Override] {
         &self.0.overrides
     }
 
-    /// Every kind has an entry, and `other` comes last.
+    /// Every kind has an entry, and one that is not known counts as `other`.
     pub(crate) fn entry(&self, kind: Kind) -> &KindEntry {
         let kinds = &self.0.kinds;
-        &kinds[kinds.binary_search_by_key(&kind, |entry| entry.name).unwrap_or(kinds.len() - 1)]
+        let kind = if kind == Kind::Unspecified { Kind::Other } else { kind };
+        &kinds[kinds.partition_point(|entry| entry.name < kind)]
     }
 
     /// Whether, in job output, a fault of kind `effect` near one of kind `cause` is only its echo.

@@ -5,39 +5,11 @@ use std::sync::OnceLock;
 use faultline_proto::{Action, Blame, Kind, Severity, Vendor};
 use serde::{Deserialize, Serialize};
 
-use super::tables::Table;
-use crate::{
-    literals::SHORTEST,
-    pattern::{self, Regex},
+use super::{
+    classification::{Classification, Role},
+    tables::Table,
 };
-
-/// What a matching line does. From `Wrapper` on it is a fault, and a later role tells more about the cause.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Role {
-    /// Keeps the line from being a fault.
-    Ignore,
-    /// Shows whose GPUs the job has.
-    Sign,
-    /// Suggests a vendor, if nothing shows one.
-    Hint,
-    /// States a driver's version, a GPU's identity or a boot.
-    Banner,
-    /// Holds facts for a fault on a later line.
-    Lead,
-    /// Adds facts to the fault before it.
-    Note,
-    /// Counts toward an earlier fault, and is nothing alone.
-    Echo,
-    /// A fault that any other nearby explains.
-    Wrapper,
-    /// A fault that an earlier one explains.
-    Symptom,
-    #[default]
-    Cause,
-    /// The first-hand report of a fault that other lines relay.
-    Origin,
-}
+use crate::{literals::SHORTEST, pattern::Pattern};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -47,24 +19,18 @@ pub enum Scope {
     Kernel,
 }
 
-/// What a fault means. A code's verdict lies over its rule's, which lies over its kind's.
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub struct Verdict {
-    pub kind: Option<Kind>,
-    pub severity: Option<Severity>,
-    pub blame: Option<Blame>,
-    pub action: Option<Action>,
-}
-
-impl Verdict {
-    pub fn or(self, under: Self) -> Self {
-        Self {
-            kind: self.kind.or(under.kind),
-            severity: self.severity.or(under.severity),
-            blame: self.blame.or(under.blame),
-            action: self.action.or(under.action),
-        }
-    }
+/// Why a line may be no fault, though it reads as one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Doubt {
+    /// A healthy job prints it too, so it is a fault only once a line without doubt joins it.
+    Tentative,
+    /// It passes on an error whose cause is a few lines on.
+    Relay,
+    /// It shows that the cause of a relayed error was an orderly shutdown.
+    Teardown,
+    /// It counts only while a fault is in doubt, and ends the doubt.
+    Confirms,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -79,6 +45,8 @@ pub struct Rule {
     pub unless: Option<String>,
     /// The lead that must have come shortly before.
     pub after: Option<String>,
+    /// The lead must not have named another GPU.
+    pub same_gpu: bool,
     /// A lead's name, and for how many of its writer's lines it holds.
     pub opens: Option<String>,
     pub lines: Option<u32>,
@@ -91,13 +59,20 @@ pub struct Rule {
     pub action: Option<Action>,
     pub summary: Option<String>,
     pub advice: Option<String>,
-    /// The kinds that a note applies to, if not all.
+    /// For a line that does not name its component.
+    pub component: Option<String>,
+    /// Kinds that this fault brings about, though they usually tell more than it does.
+    pub explains: Vec<Kind>,
+    pub doubt: Option<Doubt>,
+    /// How often the line has to come before it is a fault.
+    pub min_count: Option<u64>,
+    /// The kinds that a note or a recovery applies to, if not all.
     pub kinds: Vec<Kind>,
     /// A note collects every value, and not only the first.
     pub collect: bool,
     /// The fault is never folded with one of another rule.
     pub alone: bool,
-    /// The rule's verdict lies over its code's.
+    /// The rule's classification lies over its code's.
     pub firm: bool,
     /// `false` for a record's later lines, which report the fault only when its first line is missing.
     pub counts: Option<bool>,
@@ -113,8 +88,8 @@ pub struct Rule {
 
 #[derive(Debug, Default)]
 pub struct Compiled {
-    pub pattern: Option<Regex>,
-    pub unless: Option<Regex>,
+    pub pattern: Option<Pattern>,
+    pub unless: Option<Pattern>,
     /// The index and key of each named group.
     pub groups: Vec<(usize, String)>,
     /// Whether the pattern captures anything that decides the kind, or the fold that a line joins.
@@ -124,7 +99,7 @@ pub struct Compiled {
 }
 
 /// Groups that are not details.
-pub const KEYS: [&str; 5] = ["number", "name", "cause", "pid", "rank"];
+pub const KEYS: [&str; 9] = ["number", "name", "cause", "pid", "rank", "pci", "component", "port", "key"];
 /// The rule that a stack satisfies, where others need a line.
 pub const STACK_RULE: &str = "runtime-crash";
 
@@ -133,8 +108,13 @@ impl Rule {
         self.scope.unwrap_or_default()
     }
 
-    pub fn verdict(&self) -> Verdict {
-        Verdict { kind: self.kind, severity: self.severity, blame: self.blame, action: self.action }
+    pub fn class(&self) -> Classification {
+        Classification { kind: self.kind, severity: self.severity, blame: self.blame, action: self.action }
+    }
+
+    /// Another rule's line would make up the count that this one asks for.
+    pub fn stands_alone(&self) -> bool {
+        self.alone || self.min_count.is_some()
     }
 
     /// Compiled on first use, since a node meets few of the rules in its life.
@@ -144,10 +124,10 @@ impl Rule {
 
     fn compile(&self) -> Result<Compiled, (&'static str, String)> {
         let build = |key, text: &Option<String>| {
-            text.as_deref().map(pattern::compile).transpose().map_err(|reason| (key, format!("bad {key}: {reason}")))
+            text.as_deref().map(Pattern::new).transpose().map_err(|reason| (key, format!("bad {key}: {reason}")))
         };
         let pattern = build("pattern", &self.pattern)?;
-        let names = pattern.iter().flat_map(|pattern| pattern.group_info().all_names());
+        let names = pattern.iter().flat_map(|pattern| pattern.regex.group_info().all_names());
         let groups: Vec<_> = names.filter_map(|(_, index, name)| Some((index, key(name?).to_owned()))).collect();
         let has_keys = groups.iter().any(|(_, key)| KEYS.contains(&key.as_str()));
         let names_code = groups.iter().any(|(_, key)| key == "name" || key == "cause");
@@ -159,6 +139,7 @@ impl Rule {
         let is_fault = self.role >= Role::Wrapper;
         let needs_no_literal = self.id == STACK_RULE || self.role == Role::Ignore && self.pattern.is_some();
         let is_unfit = |literal: &String| literal.len() < SHORTEST || literal.contains(['\n', '\r']);
+        let is_tied = [&self.pattern, &self.unless].into_iter().flatten().any(|text| Pattern::is_at_literal(text));
         let problems = [
             (self.id.is_empty(), "id", "it needs an id"),
             (self.literals.is_empty() && !needs_no_literal, "literals", "it needs literals to search for"),
@@ -167,6 +148,18 @@ impl Rule {
             (is_fault && self.kind.is_none() && self.table.is_none(), "kind", "it needs a kind or a table"),
             ((self.role == Role::Lead) != self.opens.is_some(), "opens", "a lead, and only a lead, opens a name"),
             (matches!(self.role, Role::Sign | Role::Hint) && self.vendor.is_none(), "role", "it needs a vendor"),
+            (self.min_count.is_some() && !is_fault, "min_count", "only a fault has a count"),
+            (self.min_count.is_some() && self.counts == Some(false), "min_count", "its lines must count"),
+            (
+                self.role == Role::Recovery && self.action.is_some_and(Action::is_for_the_node),
+                "action",
+                "a recovery asks nothing of the node",
+            ),
+            (
+                is_tied && !is_fault && self.role != Role::Note,
+                "pattern",
+                r"only a fault's or a note's can begin with \G",
+            ),
             (self.matches.is_empty(), "matches", "it needs a line that it matches"),
         ];
         match problems.into_iter().find(|problem| problem.0) {
@@ -182,59 +175,4 @@ fn key(group: &str) -> &str {
         .rsplit_once('_')
         .filter(|(_, end)| end.len() == 1 && end.as_bytes()[0].is_ascii_digit())
         .map_or(group, |(key, _)| key)
-}
-
-/// The defaults of a kind.
-#[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct KindEntry {
-    pub name: Kind,
-    pub severity: Option<Severity>,
-    pub blame: Option<Blame>,
-    pub action: Option<Action>,
-    pub summary: Option<String>,
-    pub advice: Option<String>,
-    /// In job output, the kinds that make this one an echo. `["other"]` stands for all.
-    pub explained_by: Option<Vec<Kind>>,
-}
-
-impl KindEntry {
-    pub fn verdict(&self) -> Verdict {
-        Verdict { kind: Some(self.name), severity: self.severity, blame: self.blame, action: self.action }
-    }
-
-    pub fn or(self, under: Self) -> Self {
-        let Verdict { severity, blame, action, .. } = self.verdict().or(under.verdict());
-        let (summary, advice) = (self.summary.or(under.summary), self.advice.or(under.advice));
-        Self {
-            name: self.name,
-            severity,
-            blame,
-            action,
-            summary,
-            advice,
-            explained_by: self.explained_by.or(under.explained_by),
-        }
-    }
-}
-
-/// A site's word on one rule, code or Xid.
-#[derive(Debug, Clone, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Override {
-    pub rule: Option<String>,
-    pub code: Option<String>,
-    pub xid: Option<u32>,
-    pub kind: Option<Kind>,
-    pub severity: Option<Severity>,
-    pub blame: Option<Blame>,
-    pub action: Option<Action>,
-    pub advice: Option<String>,
-    pub ignore: bool,
-}
-
-impl Override {
-    pub fn verdict(&self) -> Verdict {
-        Verdict { kind: self.kind, severity: self.severity, blame: self.blame, action: self.action }
-    }
 }

@@ -5,10 +5,10 @@ use std::{collections::HashMap, sync::LazyLock};
 use faultline_proto::Vendor;
 use serde::{Deserialize, de::IntoDeserializer};
 
-use super::{Role, Verdict};
+use super::{Classification, Role};
 
 /// Each table's name in rules, what it is called in text, its vendor and its rows.
-const SOURCES: [(&str, &str, Vendor, &str); 9] = [
+const SOURCES: [(&str, &str, Vendor, &str); 10] = [
     ("xid", "Xid", Vendor::Nvidia, include_str!("../../rules/tables/xid.tsv")),
     ("sxid", "SXid", Vendor::Nvidia, include_str!("../../rules/tables/sxid.tsv")),
     ("cuda", "CUDA error", Vendor::Nvidia, include_str!("../../rules/tables/cuda.tsv")),
@@ -18,6 +18,7 @@ const SOURCES: [(&str, &str, Vendor, &str); 9] = [
     ("nvml", "NVML error", Vendor::Nvidia, include_str!("../../rules/tables/nvml.tsv")),
     ("cublas", "cuBLAS status", Vendor::Nvidia, include_str!("../../rules/tables/cublas.tsv")),
     ("cudnn", "cuDNN status", Vendor::Nvidia, include_str!("../../rules/tables/cudnn.tsv")),
+    ("ib", "InfiniBand status", Vendor::Unspecified, include_str!("../../rules/tables/ib.tsv")),
 ];
 
 pub static TABLES: LazyLock<Vec<Table>> = LazyLock::new(|| SOURCES.into_iter().map(Table::new).collect());
@@ -40,7 +41,7 @@ pub struct Code {
     names: &'static str,
     pub message: &'static str,
     /// A code with no kind is a status, and not a failure.
-    pub verdict: Verdict,
+    pub class: Classification,
     pub role: Option<Role>,
 }
 
@@ -59,7 +60,7 @@ impl Code {
             numbers: numbers.split(' ').filter_map(number).collect(),
             names: names.trim_matches('-'),
             message: message.trim_start_matches('-'),
-            verdict: Verdict { kind, severity, blame, action },
+            class: Classification { kind, severity, blame, action },
             role: optional(role),
         }
     }

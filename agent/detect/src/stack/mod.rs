@@ -34,6 +34,9 @@ struct Marks {
     places: Vec<String>,
     /// Found at the start of its function.
     functions: Vec<String>,
+    /// Functions by their whole names, which a user's may begin with.
+    #[serde(default)]
+    names: Vec<String>,
     /// Kernel modules, by their whole names.
     #[serde(default)]
     modules: Vec<String>,
@@ -42,6 +45,7 @@ struct Marks {
 struct Owners {
     places: Literals<Owner>,
     functions: Literals<Owner>,
+    names: Vec<(String, Owner)>,
     modules: Vec<(String, Owner)>,
 }
 
@@ -54,8 +58,15 @@ static OWNERS: LazyLock<Owners> = LazyLock::new(|| {
     let search = |list: fn(&Marks) -> &[String]| {
         Literals::new(code.iter().flat_map(|marks| list(marks).iter().map(|text| (text.as_str(), marks.owner))))
     };
-    let modules = code.iter().flat_map(|marks| marks.modules.iter().map(|name| (name.clone(), marks.owner))).collect();
-    Owners { places: search(|marks| &marks.places), functions: search(|marks| &marks.functions), modules }
+    let whole = |list: fn(&Marks) -> &[String]| {
+        code.iter().flat_map(|marks| list(marks).iter().map(|name| (name.clone(), marks.owner))).collect()
+    };
+    Owners {
+        places: search(|marks| &marks.places),
+        functions: search(|marks| &marks.functions),
+        names: whole(|marks| &marks.names),
+        modules: whole(|marks| &marks.modules),
+    }
 });
 
 /// A frame and whose it is.
@@ -69,13 +80,17 @@ impl Call {
     pub fn new(printed: Printed<'_>) -> Self {
         let mut function = parse::plain_function(printed.function);
         function.truncate(clip(&function, NAME_BYTES).len());
-        // Generated and unexported symbols begin with an underscore. The user's `__init__` has a file.
-        let mut owner = match function.as_str() {
-            "" => Owner::Unknown,
-            name if name.starts_with('_') && !name.starts_with("_Z") && printed.line.is_none() => Owner::Library,
-            _ => Owner::User,
-        };
         let is_python = printed.file.ends_with(".py");
+        let named = OWNERS.names.iter().find(|(name, _)| *name == function && !is_python);
+        let mut owner = match function.as_bytes() {
+            [] => Owner::Unknown,
+            // Mangled names and Fortran's module procedures can be the user's.
+            _ if is_python || function.starts_with("_Z") || contains(&function, "_MOD_") => Owner::User,
+            // C and C++ reserve these for the implementation, and other unexported symbols have no line.
+            [b'_', b'_' | b'A'..=b'Z', ..] => Owner::Library,
+            [b'_', ..] if printed.line.is_none() => Owner::Library,
+            _ => named.map_or(Owner::User, |(_, owner)| *owner),
+        };
         OWNERS.functions.each(function.trim_start_matches('<').as_bytes(), |start, found| {
             // Python's bindings keep a runtime's names, and its other functions only resemble C's.
             if start == 0 && (!is_python || matches!(found, Owner::Runtime(_)) && !function.contains('_')) {

@@ -226,7 +226,7 @@ fn torch(mut cursor: Cursor<'_>) -> Option<StackLine<'_>> {
 /// `RIP: 0010:f+0x1/0x2 [module]`, or a call trace's frame. One marked `?` is stale, and is not matched.
 fn kernel(body: &str) -> Option<StackLine<'_>> {
     let mut cursor = Cursor(body);
-    let is_top = ["RIP: 0010:", "RIP: e030:", "pc : ", "IP: "].iter().any(|label| cursor.skip(label));
+    let is_top = ["RIP: 0010:", "RIP: e030:", "RIP: ", "pc : ", "IP: "].iter().any(|label| cursor.skip(label));
     // Old kernels print the address first.
     while cursor.skip("[<") {
         cursor.hex();

@@ -5,9 +5,9 @@ use super::{
     trace::{CRASH, Stacking},
 };
 use crate::{
-    finding::Finding,
     fold,
     line::Message,
+    matching::Match,
     rules::STACK_RULE,
     stack::{self, Call, StackLine},
 };
@@ -17,11 +17,11 @@ impl Stream {
         let Message { header, text, body } = reading.message;
         let (printed, index) = match frame {
             // TVM's crash handler prints native frames in Python's form.
-            StackLine::Caller(printed) if !printed.file.ends_with(".py") && self.is_led(header.speaker, CRASH) => {
+            StackLine::Caller(printed) if !printed.file.ends_with(".py") && self.is_led(header.writer, CRASH) => {
                 (printed, None)
             }
             StackLine::Caller(printed) => {
-                let trace = self.trace(header.speaker, false);
+                let trace = self.trace(header.writer, false);
                 trace.add_to_traceback(printed);
                 return trace.saw_frame();
             }
@@ -31,10 +31,10 @@ impl Stream {
         let is_place = matches!(frame, StackLine::Place(_));
         let is_debuggers_top =
             index == Some(0) && body.starts_with(['#', '0']) && !body.starts_with("0:") && !body.starts_with("0 ");
-        if self.find_trace(header.speaker).is_none() && !is_debuggers_top {
+        if self.find_trace(header.writer).is_none() && !is_debuggers_top {
             return;
         }
-        self.trace(header.speaker, true).saw_frame();
+        self.trace(header.writer, true).saw_frame();
         let Some(trace) = self.traces.last_mut() else { return };
         let begins = trace.follows(CRASH) || is_debuggers_top && trace.lead.is_none();
         if matches!(trace.stacking, Stacking::Nothing | Stacking::Traceback) && begins && !is_place {
@@ -77,8 +77,8 @@ impl Stream {
                 }
                 add(&mut trace.calls);
                 let crash = trace.crashed_runtime().zip(reading.rules.named(STACK_RULE));
-                match crash.and_then(|(vendor, rule)| Finding::of_rule(reading.rules, rule, vendor)) {
-                    Some(finding) => self.report(reading, finding, text),
+                match crash.and_then(|(vendor, rule)| Match::of_rule(reading.rules, rule, vendor)) {
+                    Some(matched) => self.report(reading, matched, text),
                     None => trace.lead.iter_mut().for_each(|lead| fold::quote(&mut lead.excerpt, text, 0)),
                 }
             }

@@ -33,6 +33,11 @@ impl Banner<'_> {
         self.facts.iter().find(|fact| fact.0 == key).map(|fact| clip(fact.1, VALUE_BYTES).to_owned())
     }
 
+    /// Not a mere report of the version that is loaded.
+    pub fn is_load(&self) -> bool {
+        self.fact("loading").is_some()
+    }
+
     pub fn is_boot(&self) -> bool {
         self.fact("kernel_release").is_some()
     }

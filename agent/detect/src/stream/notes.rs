@@ -1,10 +1,8 @@
 //! Adds the facts on a line to the fault before it.
 
-use faultline_proto::Action;
-
-use super::{Reading, Stream, place};
+use super::{Reading, Stream};
 use crate::{
-    fold::{Fold, Place},
+    fold::{Fold, Place, is_the_hosts},
     line::{self, Message},
     rules::{Role, Rule, Scope, number},
 };
@@ -15,28 +13,36 @@ const NOTED_COUNT: u64 = 64;
 impl Stream {
     pub(super) fn read_notes(&mut self, reading: &Reading<'_>) {
         let Message { header, text, .. } = reading.message;
-        let is_wanted = self.awake > 0 && self.folds.latest().is_some_and(|fold| fold.fault.count <= NOTED_COUNT);
-        for rule in reading.hits.with_role(Role::Note).filter(|_| is_wanted) {
+        let is_wanted =
+            self.lines_to_read > 0 && self.folds.latest().is_some_and(|fold| fold.fault.count <= NOTED_COUNT);
+        let mut pci = None;
+        for &(rule, start) in reading.hits.rules.iter().filter(|(rule, _)| is_wanted && rule.role == Role::Note) {
             let scope = rule.scope();
-            let Some(serial) = self.find_trace(header.speaker).and_then(|at| self.traces[at].fold) else { return };
-            let place = place(scope, &header, (scope == Scope::Kernel).then(|| line::pci(text)).flatten());
+            let Some(serial) = self.find_trace(header.writer).and_then(|at| self.traces[at].fold) else { return };
+            let place = self.place(
+                scope,
+                &header,
+                (scope == Scope::Kernel).then(|| *pci.get_or_insert_with(|| line::pci(text))).flatten(),
+            );
             let is_subject = |fold: &&mut Fold| {
                 let is_its_own = match scope {
                     Scope::Job => fold.serial == serial,
                     Scope::Kernel => fold.place.may_be(place),
                 };
-                is_its_own && (rule.kinds.is_empty() || rule.kinds.contains(&fold.claim.kind))
+                let is_for_any_gpu =
+                    rule.kinds.is_empty() && (scope == Scope::Job || !is_the_hosts(fold.evidence.kind));
+                is_its_own && (is_for_any_gpu || rule.kinds.contains(&fold.evidence.kind))
             };
             if let Some(fold) = self.folds.recent(scope).find(is_subject).filter(|fold| fold.fault.count <= NOTED_COUNT)
             {
-                take_note(fold, rule, text, place);
+                take_note(fold, rule, text, start, place);
             }
         }
     }
 }
 
-fn take_note(fold: &mut Fold, rule: &Rule, text: &str, place: Place) {
-    let Some(captures) = rule.captures(text) else { return };
+fn take_note(fold: &mut Fold, rule: &Rule, text: &str, start: usize, place: Place) {
+    let Some(captures) = rule.captures_at(text, start) else { return };
     let mut is_news = fold.place.pci.is_none() && place.pci.is_some();
     fold.place.pci = fold.place.pci.or(place.pci);
     for (key, value) in captures {
@@ -51,19 +57,8 @@ fn take_note(fold: &mut Fold, rule: &Rule, text: &str, place: Place) {
             _ => is_news |= fold.add_detail(key, value),
         }
     }
-    if let Some(action) = rule.action.filter(|action| *action != fold.fault.action()) {
-        // A recovery settles what a reset would have, and nothing that needs a person.
-        if fold.fault.action() < Action::InspectHardware {
-            fold.fault.set_action(action);
-            fold.fault.advice = rule.advice.clone().unwrap_or_default();
-            is_news = true;
-        }
-    }
     if is_news {
-        let start = faultline_proto::text::clip(text, 120).trim_end();
-        if !fold.fault.excerpt.contains(&*crate::mask(start)) {
-            fold.quote(text, 0);
-        }
+        fold.quote_once(text);
         fold.touch();
     }
 }

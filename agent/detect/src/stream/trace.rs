@@ -6,9 +6,9 @@ use faultline_proto::Vendor;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    finding::detail,
     fold::quote,
     line::{Message, pci},
+    matching::detail,
     rules::{Rule, Scope, number},
     stack::{self, Call, Owner, Printed},
 };
@@ -59,7 +59,8 @@ pub enum Stacking {
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Trace {
-    pub speaker: u64,
+    #[serde(rename = "speaker")]
+    pub writer: u64,
     pub lead: Option<Lead>,
     pub stacking: Stacking,
     pub calls: Vec<Call>,
@@ -69,8 +70,8 @@ pub struct Trace {
 }
 
 impl Trace {
-    pub fn new(speaker: u64) -> Self {
-        Self { speaker, ..Self::default() }
+    pub fn new(writer: u64) -> Self {
+        Self { writer, ..Self::default() }
     }
 
     pub fn follows(&self, lead: &str) -> bool {

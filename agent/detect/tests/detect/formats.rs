@@ -48,7 +48,9 @@ fn line_ends_and_encodings() {
     assert_same(|log| format!("\u{feff}{log}"));
     assert_same(|log| [b"caf\xe9 \xff\0\n", log.as_bytes(), b"\xc3"].concat());
     assert_same(|log| format!("\u{feff}🚀\n{log}").encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
-    assert_same(|log| log.encode_utf16().flat_map(u16::to_be_bytes).collect::<Vec<_>>());
+    assert_same(|log| format!("\u{feff}{log}").encode_utf16().flat_map(u16::to_be_bytes).collect::<Vec<_>>());
+    let unmarked: Vec<u8> = JOB.encode_utf16().flat_map(u16::to_be_bytes).collect();
+    assert!(found(&unmarked).unwrap_err().to_string().contains("iconv -f UTF-16BE"));
 }
 
 #[test]
@@ -135,5 +137,6 @@ fn a_fault_is_found_wherever_it_falls_in_a_long_line() {
             faults.iter().map(|fault| (fault.count, fault.code.as_str())).collect::<Vec<_>>(),
             [(1, "cudaErrorMisalignedAddress")]
         );
+        assert!(faults[0].excerpt.ends_with("-…"), "a cut is marked");
     }
 }

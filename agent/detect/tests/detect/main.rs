@@ -1,10 +1,15 @@
 //! The detector through its public API.
 
+mod authors;
+mod drains;
+mod endings;
 mod folding;
 mod formats;
+mod host;
 mod properties;
 mod stacks;
 mod streaming;
+mod whole_logs;
 
 use faultline_detect::{Calendar, Found, Rules, Scan};
 use faultline_proto::Fault;

@@ -10,13 +10,14 @@ use std::{
     time::Duration,
 };
 
+use faultline_model::KindExt;
 use faultline_proto::{Kind, Severity, Time};
 use serde::{Deserialize, Serialize};
 use usual::{LEAST_NODES, Usual};
 use window::{Arrival, Window};
 
 use crate::{
-    board::Board,
+    alerts::Alerts,
     census::Census,
     fleet::NodeId,
     sighting::Sighting,
@@ -60,9 +61,9 @@ impl Burst {
         }
     }
 
-    fn write(&mut self, kind: Kind, census: &Census, board: &mut Board) {
+    fn write(&mut self, kind: Kind, census: &Census, alerts: &mut Alerts) {
         (self.written, self.rewrite) = (self.members.len(), None);
-        board.fire(text::alert(kind, self, census));
+        alerts.fire(text::alert(kind, self, census));
     }
 }
 
@@ -84,15 +85,15 @@ pub struct Bursts {
 
 impl Bursts {
     /// Takes a fault that the census has not noted yet. History began at `start`.
-    pub fn observe(&mut self, seen: &Sighting, census: &Census, start: Time, board: &mut Board) {
+    pub fn observe(&mut self, seen: &Sighting, census: &Census, start: Time, alerts: &mut Alerts) {
         let (now, member) = (seen.time, &census.members[seen.id]);
         // A new driver makes an old fault news again, but no node is in the window twice.
         let news_since = member.upgraded.unwrap_or(now - REPEAT).clamp(now - REPEAT, now - WINDOW);
-        if member.last_fault(seen.kind).is_some_and(|last| last >= news_since) {
+        if census.last_fault(seen.id, seen.kind).is_some_and(|last| last >= news_since) {
             return;
         }
         let of_kind = Arc::make_mut(self.kinds.entry(seen.kind).or_default());
-        of_kind.arrive(seen.kind, Arc::new(Arrival::new(seen, member)), census, start, board);
+        of_kind.arrive(seen.kind, Arc::new(Arrival::new(seen, member)), census, start, alerts);
         self.schedule();
     }
 
@@ -100,10 +101,10 @@ impl Bursts {
         self.deadline
     }
 
-    pub fn wake(&mut self, census: &Census, start: Time, board: &mut Board) {
+    pub fn wake(&mut self, census: &Census, start: Time, alerts: &mut Alerts) {
         for (&kind, of_kind) in &mut self.kinds {
-            if of_kind.deadline().is_some_and(|deadline| deadline <= board.now()) {
-                Arc::make_mut(of_kind).wake(kind, census, start, board);
+            if of_kind.deadline().is_some_and(|deadline| deadline <= alerts.now()) {
+                Arc::make_mut(of_kind).wake(kind, census, start, alerts);
             }
         }
         self.schedule();
@@ -119,7 +120,7 @@ impl OfKind {
         self.open.as_ref().map(|burst| burst.rewrite.map_or(burst.review, |rewrite| rewrite.min(burst.review)))
     }
 
-    fn arrive(&mut self, kind: Kind, arrival: Arc<Arrival>, census: &Census, start: Time, board: &mut Board) {
+    fn arrive(&mut self, kind: Kind, arrival: Arc<Arrival>, census: &Census, start: Time, alerts: &mut Alerts) {
         let now = arrival.time;
         self.window.slide(now, |time| {
             if self.unusual_until.is_none_or(|until| time > until) {
@@ -141,7 +142,7 @@ impl OfKind {
         let daily_rate = self.usual.daily_rate(start, now);
         let threshold = usual::threshold(census.in_service, daily_rate);
         // Jobs fail on many nodes at once, so where they are not named, bursts of a familiar size are routine.
-        let familiar = if kind.is_usually_the_jobs() { 2 * self.usual.familiar_size(now) } else { 0 };
+        let familiar = if kind.info().is_usually_the_jobs() { 2 * self.usual.familiar_size(now) } else { 0 };
         let upgrade = arrival.upgrade().map(|version| (version, upgrade_threshold(version, census, daily_rate)));
         let upgrade = upgrade.filter(|&(version, least)| self.window.causes_upgraded_to(version) >= least);
         let severity = if upgrade.is_some() || self.window.causes() >= threshold.max(familiar) {
@@ -152,7 +153,7 @@ impl OfKind {
             return;
         };
         if let Some(lesser) = self.open.take() {
-            board.resolve_because(&text::id(kind, lesser.severity), "it grew into a warning");
+            alerts.resolve_because(&text::id(kind, lesser.severity), "it grew into a warning");
         }
         if severity == Severity::Warning {
             self.unusual_until = Some(now);
@@ -169,15 +170,15 @@ impl OfKind {
             rewrite: None,
             review: now + QUIET,
         };
-        burst.write(kind, census, board);
+        burst.write(kind, census, alerts);
         self.open = Some(burst);
     }
 
-    fn wake(&mut self, kind: Kind, census: &Census, start: Time, board: &mut Board) {
-        let now = board.now();
+    fn wake(&mut self, kind: Kind, census: &Census, start: Time, alerts: &mut Alerts) {
+        let now = alerts.now();
         let Some(burst) = &mut self.open else { return };
         if burst.rewrite.is_some_and(|due| due <= now) {
-            burst.write(kind, census, board);
+            burst.write(kind, census, alerts);
         }
         if now < burst.review {
             return;
@@ -186,17 +187,16 @@ impl OfKind {
             let threshold = usual::threshold(census.in_service, 3.0 * self.usual.daily_rate(start, now));
             burst.threshold = burst.threshold.max(threshold);
         }
-        let mut latest: Vec<Time> =
-            burst.members.keys().filter_map(|&id| census.members[id].last_fault(kind)).collect();
+        let mut latest: Vec<Time> = burst.members.keys().filter_map(|&id| census.last_fault(id, kind)).collect();
         latest.retain(|&time| time + QUIET > now);
         latest.sort_unstable_by(|a, b| b.cmp(a));
         match latest.get(burst.threshold - 1).map(|&time| time + QUIET) {
             Some(end) => burst.review = end.max(now + minutes(1)),
             None => {
                 if burst.rewrite.is_some() {
-                    burst.write(kind, census, board);
+                    burst.write(kind, census, alerts);
                 }
-                board.resolve_because(&text::id(kind, burst.severity), "the faults have subsided for 30 minutes");
+                alerts.resolve_because(&text::id(kind, burst.severity), "the faults have subsided for 30 minutes");
                 let causes: HashSet<u64> = burst.members.values().map(|arrival| arrival.cause).collect();
                 self.usual.count_burst(causes.len(), now);
                 self.open = None;

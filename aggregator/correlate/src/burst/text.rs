@@ -9,12 +9,14 @@ use super::{
     window::{Arrival, JUST_UPGRADED},
 };
 use crate::{
-    board::{LISTED, alert_id, new_alert},
+    alerts::{LISTED, alert_id, name_nodes, new_alert},
     census::Census,
     words::{listed, percent, ranked, rounded, short, spoken},
 };
 
 const NAME: &str = "FaultBurst";
+/// The traits whose values only `job_evidence` may give.
+const OF_JOBS: [&str; 3] = ["workload", "job", "user"];
 
 /// A routine burst and a warning are two alerts, so that the warning is announced afresh.
 pub fn id(kind: Kind, severity: Severity) -> String {
@@ -48,7 +50,7 @@ pub fn alert(kind: Kind, burst: &Burst, census: &Census) -> Alert {
     let versions = ranked(arrivals.iter().filter_map(|arrival| arrival.driver_version.as_deref()));
     let shared = shared(&arrivals);
     let find = |what: &str| shared.iter().find(|shared| shared.what == what);
-    let culprit = ["workload", "job", "user"].into_iter().find_map(find).filter(|_| burst.severity == Severity::Info);
+    let culprit = OF_JOBS.into_iter().find_map(find).filter(|_| burst.severity == Severity::Info);
     let named = burst.named.as_deref().and_then(|named| versions.iter().find(|(version, _)| *version == named));
     let named = named.filter(|&&(_, count)| 2 * count > total);
     let upgraded = ranked(arrivals.iter().filter_map(|arrival| arrival.upgrade()));
@@ -63,16 +65,17 @@ pub fn alert(kind: Kind, burst: &Burst, census: &Census) -> Alert {
     };
     let listing = format!("`faultline faults --kind {kind}` lists the faults.");
     let (clue, advice) = match (culprit, find("rack"), named) {
-        (Some(Shared { what, value, nodes }), ..) => (
-            format!(", {} from {what} {value}", of_all(*nodes)),
+        (Some(Shared { what, nodes, .. }), ..) => (
+            format!(", {} from one {what}", of_all(*nodes)),
             format!(
                 "One job's crash explains this. `faultline job {}` says whether the code or a GPU was the cause.",
-                find("job").map_or("ID", |job| job.value)
+                // Any id but a scheduler's number is a name.
+                find("job").map(|job| job.value).filter(|id| id.parse::<u64>().is_ok()).unwrap_or("ID")
             ),
         ),
         (_, Some(rack), _) if upgraded.is_empty() => (
-            format!(", {} in rack {}", of_all(rack.nodes), rack.value),
-            format!("Check the power, cooling and network of rack {}.", rack.value),
+            format!(", {} in rack {}", of_all(rack.nodes), short(rack.value)),
+            format!("Check the power, cooling and network of rack {}.", short(rack.value)),
         ),
         (.., Some(named)) => (
             format!(", {}", on_version(named)),
@@ -104,16 +107,21 @@ pub fn alert(kind: Kind, burst: &Burst, census: &Census) -> Alert {
         alert.evidence.push(format!("Upgraded to {version} within {within} before the fault: {}.", of_all(*count)));
     }
     if !shared.is_empty() {
-        let traits = shared.iter().map(|it| format!("{} {} ({})", it.what, it.value, of_all(it.nodes)));
+        let traits = shared.iter().map(|it| match it.what {
+            what if OF_JOBS.contains(&what) => format!("one {what} ({})", of_all(it.nodes)),
+            what => format!("{what} {} ({})", short(it.value), of_all(it.nodes)),
+        });
         alert.evidence.push(format!("They share {}.", listed(traits, 8)));
     }
+    let of_jobs = OF_JOBS.into_iter().filter_map(find);
+    alert.job_evidence.extend(of_jobs.map(|it| format!("The {} is {}.", it.what, short(it.value))));
     alert.evidence.push(format!(
         "This fleet of {} usually has about {} such faults a day, and {} nodes in 10 minutes make a burst.",
         counted(census.in_service, "node"),
         rounded(burst.daily_rate),
         burst.threshold,
     ));
-    alert.nodes = arrivals.iter().take(LISTED).map(|arrival| arrival.node.to_string()).collect();
+    name_nodes(&mut alert, arrivals.iter().map(|arrival| &*arrival.node));
     alert.fault_ids = arrivals.iter().take(LISTED).map(|arrival| arrival.fault_id.to_string()).collect();
     alert
 }
@@ -135,10 +143,7 @@ fn shared<'a>(arrivals: &[&'a Arrival]) -> Vec<Shared<'a>> {
         others.chain(labels.map(|(key, value)| (key.as_str(), value.as_str()))).filter(|(_, value)| !value.is_empty())
     });
     let common = ranked(traits).into_iter().take_while(|&(_, nodes)| 4 * nodes >= 3 * arrivals.len());
-    let shared = |((what, value), nodes): ((&'a str, &'a str), usize)| Shared {
-        what: short(what),
-        value: short(value),
-        nodes: nodes.min(arrivals.len()),
-    };
+    let shared =
+        |((what, value), nodes): ((&'a str, &'a str), usize)| Shared { what, value, nodes: nodes.min(arrivals.len()) };
     common.map(shared).collect()
 }

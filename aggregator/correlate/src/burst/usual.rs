@@ -4,6 +4,7 @@ use std::{collections::VecDeque, time::Duration};
 
 use faultline_proto::Time;
 use serde::{Deserialize, Serialize};
+use statrs::distribution::{DiscreteCDF, Poisson};
 
 use super::WINDOW;
 use crate::span::{days, in_days};
@@ -61,16 +62,9 @@ pub fn threshold(nodes: u32, daily_rate: f64) -> usize {
     let floor = LEAST_NODES + [500, 2000, 8000].iter().filter(|&&size| nodes >= size).count();
     let ceiling = (nodes as usize).max(floor);
     let (mean, monthly) = (SWING * daily_rate * in_days(WINDOW), SWING * daily_rate * in_days(MONTH));
-    // The Poisson chance that an arrival finds `others` in its window, in logarithms since the mean can be large.
-    let (mut log_chance, mut at_least) = (-mean, 1.0);
-    for others in 0..ceiling {
-        if others + 1 >= floor && monthly * at_least <= CHANCE_BURSTS {
-            return others + 1;
-        }
-        at_least -= log_chance.exp();
-        log_chance += (mean / (others + 1) as f64).ln();
-    }
-    ceiling
+    // An arrival makes a burst of `size` if it finds all the others in its window.
+    let chance = |size: usize| Poisson::new(mean).map_or(0.0, |others| others.sf(size as u64 - 2));
+    (floor.max(mean as usize)..ceiling).find(|&size| monthly * chance(size) <= CHANCE_BURSTS).unwrap_or(ceiling)
 }
 
 #[cfg(test)]

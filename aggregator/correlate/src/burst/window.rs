@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use faultline_model::KindExt;
 use faultline_proto::{NodeState, Time};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -39,7 +40,7 @@ impl Arrival {
         let is_ahead_of_state = seen.nodes_driver_version().is_some_and(|it| Some(it) != seen.driver_version());
         let is_upgraded = is_ahead_of_state || member.upgraded.is_some_and(|time| seen.time < time + JUST_UPGRADED);
         // An upgrade is a likelier cause than one user, and than one workload if the kind is a node's.
-        let culprit = match (is_upgraded, seen.kind.is_usually_the_jobs()) {
+        let culprit = match (is_upgraded, seen.kind.info().is_usually_the_jobs()) {
             (false, _) if seen.may_be_the_jobs() => seen.user().or(seen.workload()).or(seen.job_id()),
             (true, true) => seen.workload().or(seen.job_id()).or(seen.user()),
             _ => None,

@@ -1,9 +1,15 @@
 //! How much a group of nodes has been in service.
 
+use std::time::Duration;
+
 use faultline_proto::Time;
 use serde::{Deserialize, Serialize};
 
-use crate::{chronicle::Chronicle, span::in_days};
+use crate::{span::in_days, time_series::TimeSeries};
+
+/// How many changes are kept in any case, and how many more for each day. A fleet that scales by the minute has more.
+const CHANGES_KEPT: f64 = 2000.0;
+const CHANGES_KEPT_A_DAY: f64 = 96.0;
 
 /// The count from a moment on, and the totals until then.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
@@ -15,8 +21,8 @@ pub struct Reading {
 }
 
 impl Reading {
-    fn carried(self, from: Time, to: Time) -> Self {
-        let days = in_days(to.since(from));
+    fn carried(self, span: Duration) -> Self {
+        let days = in_days(span);
         Self {
             node_days: self.node_days + days * f64::from(self.nodes),
             gpu_hours: self.gpu_hours + days * 24.0 * self.gpus as f64,
@@ -25,10 +31,12 @@ impl Reading {
     }
 }
 
-/// Keeps the last change of each hour, so a reading within an hour of changes is approximate.
+/// Totals are exact, but for a period that starts or ends among changes that were too many to keep.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Usage {
-    past: Chronicle<Reading>,
+    past: TimeSeries<Reading>,
+    first_change: Option<Time>,
+    kept: u32,
     changed: Time,
     latest: Reading,
 }
@@ -40,10 +48,12 @@ impl Usage {
 
     /// Adds a node for a `step` of 1, and removes it for -1.
     pub fn change(&mut self, now: Time, step: i32, gpus: u32) {
-        if now.seconds() / 3600 != self.changed.seconds() / 3600 {
+        let age = now.since(*self.first_change.get_or_insert(now));
+        if now > self.changed && f64::from(self.kept) < CHANGES_KEPT + CHANGES_KEPT_A_DAY * in_days(age) {
             self.past.push(self.changed, self.latest);
+            self.kept += 1;
         }
-        self.latest = self.latest.carried(self.changed, now);
+        self.latest = self.latest.carried(now.since(self.changed));
         self.latest.nodes = self.latest.nodes.saturating_add_signed(step);
         self.latest.gpus = self.latest.gpus.saturating_add_signed(i64::from(step) * i64::from(gpus));
         self.changed = now;
@@ -51,11 +61,16 @@ impl Usage {
 
     pub fn at(&self, time: Time) -> Reading {
         if time >= self.changed {
-            return self.latest.carried(self.changed, time);
+            return self.latest.carried(time.since(self.changed));
         }
-        match self.past.at(time) {
-            Some((changed, reading)) => reading.carried(changed, time),
-            None => self.past.since(time).next().map_or(Reading::default(), |(_, &oldest)| oldest),
+        let next = self.past.since(time + Duration::from_micros(1)).next();
+        let (end, after) = next.unwrap_or((self.changed, &self.latest));
+        let Some((start, before)) = self.past.at(time) else { return *after };
+        let part = time.since(start).div_duration_f64(end.since(start));
+        Reading {
+            node_days: before.node_days + part * (after.node_days - before.node_days),
+            gpu_hours: before.gpu_hours + part * (after.gpu_hours - before.gpu_hours),
+            ..*before
         }
     }
 
@@ -65,5 +80,21 @@ impl Usage {
 
     pub fn gpu_hours(&self, from: Time, to: Time) -> f64 {
         (self.at(to).gpu_hours - self.at(from).gpu_hours).max(0.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::span::{days, minutes};
+
+    #[test]
+    fn a_node_that_comes_and_goes_by_the_minute_is_counted_for_half_the_time() {
+        let (mut usage, start) = (Usage::default(), Time::from_seconds(1_767_225_600));
+        for minute in 0..60 * 24 * 60 {
+            usage.change(start + minutes(minute), if minute % 2 == 0 { 1 } else { -1 }, 8);
+        }
+        assert!((usage.gpu_hours(start + minutes(1), start + minutes(5)) - 16.0 / 60.0).abs() < 1e-9);
+        assert!((usage.node_days(start + days(1), start + days(51)) - 25.0).abs() < 0.001);
     }
 }

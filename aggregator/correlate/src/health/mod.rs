@@ -1,69 +1,92 @@
-//! Each GPU's present health, and the alerts that follow from it.
+//! Each node's present health, and the alerts that follow from it.
 
+mod clashes;
 mod needs;
 mod offenders;
+mod outages;
 #[cfg(test)]
 mod tests;
 pub mod wording;
 
-use faultline_proto::{Clearance, Event, Fault, GpuHealth, NodeState, Source, Time};
+use faultline_model::{Subject, Trusted};
+use faultline_proto::{Clearance, Event, Fault, GpuHealth, NodeState, Time};
 use serde::{Deserialize, Serialize};
 
-use self::{needs::Needs, offenders::Offenders};
-use crate::{board::Board, fleet::Fleet};
+pub use self::needs::describe;
+use self::{clashes::Clashes, needs::FleetNeeds, offenders::Offenders, outages::Outages};
+use crate::{alerts::Alerts, conviction::Convictions, fleet::Fleet};
 
-/// The rule behind `GpuNeedsAction` and `RepeatOffender`.
+/// The rules behind `GpuNeedsAction`, `RepeatOffender`, `SharedStorageFailing` and `NodeNameClash`.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Health {
-    needs: Needs,
+    needs: FleetNeeds,
     offenders: Offenders,
+    outages: Outages,
+    clashes: Clashes,
 }
 
 impl Health {
-    /// The GPUs that need action now, each with its most pressing need.
+    /// The parts that need action now, by node, each with its most pressing need.
     pub fn gpus(&self) -> Vec<GpuHealth> {
         self.needs.most_pressing()
     }
 
-    fn observe_fault(&mut self, fault: &Fault, fleet: &Fleet, board: &mut Board) {
-        // A job or a service can print anything, so its word changes no node's health.
-        if matches!(fault.source(), Source::Job | Source::Journal) || fault.node.is_empty() {
+    fn observe_fault(&mut self, fault: &Fault, incident: Option<u32>, fleet: &Fleet, alerts: &mut Alerts) {
+        if !fault.trust().is_the_nodes() || fault.node.is_empty() {
             return;
         }
-        // A broken GPU that nobody has mended yet goes on complaining, which is no new failure.
-        if !self.needs.is_broken(&fault.node, &fault.pci) {
-            self.offenders.observe_fault(fault, fleet, board);
+        let (subject, state) = (Subject::of(fault), fleet.state(&fault.node));
+        if let Subject::Shared(name) = subject {
+            return self.outages.observe_fault(name, fault, state, alerts);
         }
-        if fault.source().is_trusted() {
-            self.needs.observe_fault(fault, fleet.state(&fault.node), board);
+        // A broken GPU that nobody has mended yet goes on complaining, which is no new failure.
+        if let Some(incident) = incident.filter(|_| !self.needs.is_broken(&fault.node, subject.part())) {
+            self.offenders.observe_fault(fault, incident, fleet, alerts);
+        }
+        self.needs.observe_fault(fault, state, alerts);
+    }
+
+    /// `incident` is the number of the one that a fault belongs to.
+    pub fn observe(&mut self, event: &Event, incident: Option<u32>, fleet: &Fleet, alerts: &mut Alerts) {
+        match event {
+            Event::Fault(fault) => self.observe_fault(fault, incident, fleet, alerts),
+            Event::Clear(clearance) => {
+                self.needs.clear(clearance, fleet.state(&clearance.node), alerts);
+                self.offenders.clear(clearance, fleet, alerts);
+            }
+            _ if fleet.node(event.node()).is_some_and(|node| node.gone) => {
+                self.needs.forget(event.node(), alerts);
+                self.offenders.close(event.node(), alerts);
+                self.outages.forget(event.node(), alerts.now());
+                self.clashes.forget(event.node(), alerts);
+            }
+            Event::Node(state) => {
+                self.needs.observe_state(state, fleet, alerts);
+                self.offenders.observe_state(state, fleet, alerts);
+                self.outages.observe_state(state, alerts.now());
+                self.clashes.observe(state, alerts);
+            }
+            _ => {}
         }
     }
 
-    pub fn observe(&mut self, event: &Event, fleet: &Fleet, board: &mut Board) {
-        match event {
-            Event::Fault(fault) => self.observe_fault(fault, fleet, board),
-            Event::Clear(clearance) => {
-                self.needs.clear(clearance, board);
-                self.offenders.clear(clearance, fleet, board);
-            }
-            _ if fleet.node(event.node()).is_some_and(|node| node.gone) => {
-                self.needs.forget(event.node(), board);
-                self.offenders.close(event.node(), board);
-            }
-            Event::Node(state) => {
-                self.needs.observe_state(state, fleet, board);
-                self.offenders.observe_state(state, fleet, board);
-            }
-            Event::Silence(_) | Event::Maintenance(_) | Event::Retire(_) => {}
+    /// Takes what the version test has found, which changes what is advised and what counts against a node.
+    pub fn observe_convictions(&mut self, convictions: &Convictions, fleet: &Fleet, alerts: &mut Alerts) {
+        if *convictions != self.needs.convictions {
+            self.needs.observe_convictions(convictions, fleet, alerts);
+            self.offenders.observe_convictions(convictions, fleet, alerts);
         }
     }
 
     pub fn deadline(&self) -> Option<Time> {
-        self.offenders.deadline()
+        self.offenders.deadline().into_iter().chain(self.outages.deadline()).min()
     }
 
-    pub fn wake(&mut self, fleet: &Fleet, board: &mut Board) {
-        self.offenders.wake(fleet, board);
+    pub fn wake(&mut self, fleet: &Fleet, alerts: &mut Alerts) {
+        if self.offenders.deadline().is_some_and(|due| due <= alerts.now()) {
+            self.offenders.wake(fleet, alerts);
+        }
+        self.outages.wake(alerts);
     }
 }
 
@@ -93,7 +116,7 @@ fn still_holds(fleet: &Fleet, node: &str, uuid: &str) -> bool {
 /// Whether an operator's word about a node covers this GPU of it.
 fn covers(clearance: &Clearance, pci: &str, uuid: &str) -> bool {
     match (clearance.pci.as_str(), clearance.gpu_uuid.as_str()) {
-        ("", "") => true,
+        ("", "") => clearance.component.is_empty(),
         (cleared_pci, cleared_uuid) => {
             (!pci.is_empty() && pci == cleared_pci) || (!uuid.is_empty() && uuid == cleared_uuid)
         }

@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use faultline_model::KindExt;
 use faultline_proto::{Alert, Blame, Clearance, Fault, Kind, NodeState, Severity, Time, text::counted};
 use serde::{Deserialize, Serialize};
 use statrs::distribution::{DiscreteCDF, Poisson};
@@ -16,7 +17,8 @@ use super::{
     wording::{clear_command, gpu_name, sentence},
 };
 use crate::{
-    board::{Board, alert_id, new_alert},
+    alerts::{Alerts, new_alert},
+    conviction::Convictions,
     fleet::{Fleet, Node, NodeId},
 };
 
@@ -25,10 +27,6 @@ const WINDOW_DAYS: u64 = 14;
 const WINDOW: Duration = Duration::from_secs(WINDOW_DAYS * 24 * 3600);
 const LEAST_STRIKES: usize = 3;
 const MOST_STRIKES: usize = 50;
-/// Faults closer than this are one incident, however many jobs it took down.
-const INCIDENT: Duration = Duration::from_secs(60);
-/// The same, where no change of workload shows that the node went back to work in between.
-const LONG_INCIDENT: Duration = Duration::from_secs(3600);
 /// How many ordinary nodes of the whole fleet may reach the threshold by chance.
 const CHANCE_OFFENDERS: f64 = 0.1;
 const MOST_WORKLOADS: usize = 20_000;
@@ -36,6 +34,7 @@ const MOST_WORKLOADS: usize = 20_000;
 /// One incident that counts against a node.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 struct Strike {
+    incident: u32,
     time: Time,
     kind: Kind,
     pci: String,
@@ -53,7 +52,6 @@ struct Strike {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 struct Record {
     strikes: Arc<Vec<Strike>>,
-    last_fault: Time,
     /// The label `pci` of the open alert, which is empty if that is about the whole node.
     open: Option<String>,
 }
@@ -67,34 +65,42 @@ pub(super) struct Offenders {
     homes: HashMap<Arc<str>, Arc<str>>,
     /// When each workload last had each kind of fault, and on which node if it was always the same.
     workloads: HashMap<(u64, Kind), (Time, Option<NodeId>)>,
+    convictions: Convictions,
 }
 
 impl Offenders {
-    pub fn observe_fault(&mut self, fault: &Fault, fleet: &Fleet, board: &mut Board) {
+    pub fn observe_fault(&mut self, fault: &Fault, incident: u32, fleet: &Fleet, alerts: &mut Alerts) {
         if !could_be_the_nodes(fault) || !fleet.node(&fault.node).is_some_and(Node::is_in_service) {
             return;
         }
         let hash = |name: &String| (!name.is_empty()).then(|| xxh3_64(name.as_bytes()));
         let (workload, user) = fault.job.as_ref().map_or((None, None), |job| (hash(&job.workload), hash(&job.user)));
-        let (now, kind, is_hardware) = (board.now(), fault.kind(), fault.blame() == Blame::Hardware);
+        let (now, kind, is_hardware) = (alerts.now(), fault.kind(), fault.blame() == Blame::Hardware);
         match workload {
             Some(workload) if !is_hardware && self.sight((workload, kind), fleet.id(&fault.node), now) => return,
-            None if kind.is_usually_the_jobs() && !is_hardware => return,
+            None if kind.info().is_usually_the_jobs() && !is_hardware => return,
             _ => {}
         }
-        let record = self.records.get(fault.node.as_str());
-        let is_familiar = record.is_some_and(|record| record.strikes.iter().any(|old| old.workload == workload));
-        let quiet = if workload.is_some() && !is_familiar { INCIDENT } else { LONG_INCIDENT };
-        let is_new = record.is_none_or(|record| now.since(record.last_fault) >= quiet);
+        let earlier = self.records.get(fault.node.as_str()).map_or(&[][..], |record| &record.strikes);
+        let is_familiar = earlier.iter().any(|old| old.workload == workload);
+        let is_new = earlier.iter().all(|old| old.incident != incident);
         let counts = is_new && (is_hardware || workload.is_none() || !is_familiar);
-        if counts && !is_put_down_to_the_driver(kind, fleet.state(&fault.node), board) {
+        if counts && !is_put_down_to_a_version(kind, fleet.state(&fault.node), &self.convictions) {
             let (pci, fault_id) = (fault.pci.clone(), fault.id.clone());
             let uuid = uuid_of(fault, fleet.state(&fault.node)).to_owned();
-            let strike = Strike { time: now, kind, pci, uuid, fault_id, workload, user, is_hardware, is_absent: false };
-            self.add(&fault.node, vec![strike], fleet, board);
-        }
-        if let Some(record) = self.records.get_mut(fault.node.as_str()) {
-            record.last_fault = now;
+            let strike = Strike {
+                incident,
+                time: now,
+                kind,
+                pci,
+                uuid,
+                fault_id,
+                workload,
+                user,
+                is_hardware,
+                is_absent: false,
+            };
+            self.add(&fault.node, vec![strike], fleet, alerts);
         }
     }
 
@@ -111,7 +117,7 @@ impl Offenders {
         home.is_none()
     }
 
-    fn add(&mut self, node: &str, strikes: Vec<Strike>, fleet: &Fleet, board: &mut Board) {
+    fn add(&mut self, node: &str, strikes: Vec<Strike>, fleet: &Fleet, alerts: &mut Alerts) {
         let name: Arc<str> = node.into();
         for strike in &strikes {
             self.expiries.insert((strike.time + WINDOW, name.clone()));
@@ -126,7 +132,7 @@ impl Offenders {
         if let Some(excess) = all.len().checked_sub(MOST_STRIKES + 1).map(|index| all[index].time) {
             self.remove(node, |strike| strike.time <= excess);
         }
-        self.judge(node, true, fleet, board);
+        self.judge(node, true, fleet, alerts);
     }
 
     fn remove(&mut self, node: &str, is_chosen: impl Fn(&Strike) -> bool) -> Vec<Strike> {
@@ -144,7 +150,7 @@ impl Offenders {
     }
 
     /// Opens, updates or resolves a node's alert. Only a new strike may open one.
-    fn judge(&mut self, node: &str, may_open: bool, fleet: &Fleet, board: &mut Board) {
+    fn judge(&mut self, node: &str, may_open: bool, fleet: &Fleet, alerts: &mut Alerts) {
         let Some(record) = self.records.get(node) else { return };
         let has_own_bug = |strike: &Strike| {
             let sighting = strike.workload.and_then(|workload| self.workloads.get(&(workload, strike.kind)));
@@ -161,30 +167,30 @@ impl Offenders {
         let is_empty = record.strikes.is_empty();
         match open {
             Some(pci) => {
-                board.fire(alert(node, &pci, &strikes, (others > 0).then_some(usual), fleet.state(node)));
+                alerts.fire(alert(node, &pci, &strikes, (others > 0).then_some(usual), fleet.state(node)));
                 if let Some(record) = self.records.get_mut(node) {
                     record.open = Some(pci);
                 }
             }
-            None => self.close(node, board),
+            None => self.close(node, alerts),
         }
         if is_empty {
             self.records.remove(node);
         }
     }
 
-    pub fn close(&mut self, node: &str, board: &mut Board) {
+    pub fn close(&mut self, node: &str, alerts: &mut Alerts) {
         if let Some(pci) = self.records.get_mut(node).and_then(|record| record.open.take()) {
-            board.resolve(&bare_alert(node, &pci).id);
+            alerts.resolve(&bare_alert(node, &pci).id);
         }
     }
 
-    pub fn observe_state(&mut self, state: &NodeState, fleet: &Fleet, board: &mut Board) {
+    pub fn observe_state(&mut self, state: &NodeState, fleet: &Fleet, alerts: &mut Alerts) {
         let has_left = |strike: &Strike| !strike.is_absent && is_replaced(state, &strike.pci, &strike.uuid);
         let record = self.records.get_mut(state.node.as_str());
         if let Some(record) = record.filter(|record| record.strikes.iter().any(has_left)) {
             Arc::make_mut(&mut record.strikes).iter_mut().for_each(|strike| strike.is_absent |= has_left(strike));
-            self.judge(&state.node, false, fleet, board);
+            self.judge(&state.node, false, fleet, alerts);
         }
         for gpu in &state.gpus {
             let Some(home) = self.homes.get(gpu.uuid.as_str()).cloned() else { continue };
@@ -198,35 +204,42 @@ impl Offenders {
             if has_moved {
                 let strikes = self.remove(&home, is_its).into_iter();
                 let moved = strikes.map(|strike| Strike { pci: gpu.pci.clone(), is_absent: false, ..strike }).collect();
-                self.judge(&home, false, fleet, board);
-                self.add(&state.node, moved, fleet, board);
+                self.judge(&home, false, fleet, alerts);
+                self.add(&state.node, moved, fleet, alerts);
             }
         }
     }
 
-    pub fn clear(&mut self, clearance: &Clearance, fleet: &Fleet, board: &mut Board) {
+    pub fn clear(&mut self, clearance: &Clearance, fleet: &Fleet, alerts: &mut Alerts) {
         self.remove(&clearance.node, |strike| !strike.is_absent && covers(clearance, &strike.pci, &strike.uuid));
-        self.judge(&clearance.node, false, fleet, board);
+        self.judge(&clearance.node, false, fleet, alerts);
+    }
+
+    /// Takes back the strikes that a version turns out to be behind.
+    pub fn observe_convictions(&mut self, convictions: &Convictions, fleet: &Fleet, alerts: &mut Alerts) {
+        self.convictions = convictions.clone();
+        for node in BTreeSet::from_iter(self.records.keys().cloned()) {
+            let is_explained = |strike: &Strike| is_put_down_to_a_version(strike.kind, fleet.state(&node), convictions);
+            if !self.remove(&node, is_explained).is_empty() {
+                self.judge(&node, false, fleet, alerts);
+            }
+        }
     }
 
     pub fn deadline(&self) -> Option<Time> {
         self.expiries.first().map(|(time, _)| *time)
     }
 
-    pub fn wake(&mut self, fleet: &Fleet, board: &mut Board) {
+    pub fn wake(&mut self, fleet: &Fleet, alerts: &mut Alerts) {
         let Some((due, node)) = self.expiries.pop_first() else { return };
         self.remove(&node, |strike| strike.time + WINDOW <= due);
-        self.judge(&node, false, fleet, board);
+        self.judge(&node, false, fleet, alerts);
     }
 }
 
-/// One alert about a bad driver must not become one about each node that runs it.
-fn is_put_down_to_the_driver(kind: Kind, state: Option<&NodeState>, board: &Board) -> bool {
-    state.is_some_and(|state| {
-        let labels =
-            [("kind", kind.name()), ("driver_version", &state.driver_version), ("vendor", state.vendor().name())];
-        ["DriverRegression", "DriverSuspect"].iter().any(|name| board.firing(&alert_id(name, &labels)).is_some())
-    })
+/// One alert about a bad version must not become one about each node that has it.
+fn is_put_down_to_a_version(kind: Kind, state: Option<&NodeState>, convictions: &Convictions) -> bool {
+    state.and_then(|state| convictions.on_node(state, kind)).is_some_and(|conviction| conviction.is_firing)
 }
 
 fn could_be_the_nodes(fault: &Fault) -> bool {
@@ -247,8 +260,9 @@ fn subject(strikes: &[&Strike], usual: f64, nodes: usize) -> Option<String> {
     let is_telling = |strikes: &[&Strike]| {
         let chance = || Poisson::new(usual).map_or(0.0, |counts| counts.sf(strikes.len() as u64 - 1));
         // One user's experiments have many names, and the same bug.
-        let is_one_user =
-            || strikes.iter().all(|s| s.kind.is_usually_the_jobs() && s.user.is_some() && s.user == strikes[0].user);
+        let is_one_user = || {
+            strikes.iter().all(|s| s.kind.info().is_usually_the_jobs() && s.user.is_some() && s.user == strikes[0].user)
+        };
         strikes.len() >= LEAST_STRIKES && !is_one_user() && chance() * nodes as f64 <= CHANCE_OFFENDERS
     };
     let pci = &strikes.last()?.pci;

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use faultline_proto::{Action, Blame, Gpu, Job, Kind, Maintenance, Retirement, Severity, Vendor};
+use faultline_proto::{Action, Blame, Gpu, Job, Kind, Maintenance, Need, NeedList, Retirement, Severity, Source};
 
 use super::*;
 
@@ -12,8 +12,9 @@ const NONE: [&str; 0] = [];
 #[derive(Default)]
 struct Rig {
     health: Health,
+    incidents: crate::incidents::Grouping,
     fleet: Fleet,
-    board: Board,
+    alerts: Alerts,
 }
 
 impl Rig {
@@ -26,19 +27,21 @@ impl Rig {
     }
 
     fn wait(&mut self, seconds: u64) {
-        let end = self.board.now() + Duration::from_secs(seconds);
+        let end = self.alerts.now() + Duration::from_secs(seconds);
         while let Some(due) = self.health.deadline().filter(|due| *due <= end) {
-            self.board.advance(due);
-            self.health.wake(&self.fleet, &mut self.board);
+            self.alerts.advance(due);
+            self.health.wake(&self.fleet, &mut self.alerts);
         }
-        self.board.advance(end);
+        self.alerts.advance(end);
     }
 
     fn observe(&mut self, event: impl FnOnce(Option<Time>) -> Event) {
         self.wait(1);
-        let event = event(Some(self.board.now()));
+        let event = event(Some(self.alerts.now()));
         self.fleet.observe(&event);
-        self.health.observe(&event, &self.fleet, &mut self.board);
+        let incident =
+            if let Event::Fault(fault) = &event { Some(self.incidents.observe(fault).incident) } else { None };
+        self.health.observe(&event, incident, &self.fleet, &mut self.alerts);
     }
 
     fn report(&mut self, state: NodeState) {
@@ -51,7 +54,7 @@ impl Rig {
 
     fn reboot(&mut self, node: &str) {
         self.wait(MINUTE);
-        self.report(NodeState { boot_id: self.board.now().to_string(), ..state(node) });
+        self.report(NodeState { boot_id: self.alerts.now().to_string(), ..state(node) });
     }
 
     fn clear(&mut self, node: &str, pci: &str) {
@@ -70,7 +73,7 @@ impl Rig {
     }
 
     fn firing(&self, name: &str) -> Vec<&str> {
-        let open = self.board.alerts().filter(|alert| alert.name == name && alert.ends_at.is_none());
+        let open = self.alerts.all().filter(|alert| alert.name == name && alert.ends_at.is_none());
         open.map(|alert| alert.summary.as_str()).collect()
     }
 
@@ -124,7 +127,7 @@ fn a_lost_gpu_raises_one_alert_that_says_what_to_do() {
     rig.fault(needing(Action::RebootNode));
     rig.fault(needing(Action::ResetGpu));
     assert_eq!(rig.firing("GpuNeedsAction"), ["GPU 3 on n1 fell off the bus (Xid 79) and needs a reboot of its node."]);
-    let alert = rig.board.alerts().next().unwrap();
+    let alert = rig.alerts.all().next().unwrap();
     assert_eq!(alert.advice, "Drain n1 and reboot it. This alert then resolves by itself.");
     assert_eq!(Vec::from_iter(alert.labels.values()), ["reboot_node", "n1", PCI]);
 }
@@ -200,15 +203,15 @@ fn a_fault_belongs_to_the_boot_that_it_names() {
 fn a_pending_remap_is_a_warning_until_something_worse_happens() {
     let mut rig = Rig::new();
     rig.fault(kernel(Kind::RowRemap, 63, Action::ResetGpu, Severity::Warning));
-    assert!(rig.board.alerts().all(|alert| alert.severity() == Severity::Warning && alert.advice.starts_with("When")));
+    assert!(rig.alerts.all().all(|alert| alert.severity() == Severity::Warning && alert.advice.starts_with("When")));
     rig.fault(needing(Action::ResetGpu));
-    assert_eq!(Vec::from_iter(rig.board.alerts().map(|alert| alert.severity())), [Severity::Critical]);
+    assert_eq!(Vec::from_iter(rig.alerts.all().map(|alert| alert.severity())), [Severity::Critical]);
 }
 
 #[test]
 fn a_fault_that_goes_on_overrules_the_operator() {
     let mut rig = Rig::new();
-    rig.fault(Fault { last_time: Some(rig.board.now() + Duration::from_secs(MINUTE)), ..needing(Action::ResetGpu) });
+    rig.fault(Fault { last_time: Some(rig.alerts.now() + Duration::from_secs(MINUTE)), ..needing(Action::ResetGpu) });
     rig.clear("n1", "");
     assert_eq!(rig.needs(), [Action::ResetGpu]);
     rig.wait(MINUTE);
@@ -238,6 +241,82 @@ fn a_condemned_gpu_is_recognised_in_another_host_until_it_is_cleared() {
     rig.clear("n2", PCI);
     rig.report(holding("n2", "GPU-n1", Action::None));
     assert_eq!(rig.needs(), []);
+}
+
+fn listing(state: NodeState, needs: &faultline_model::Needs) -> NodeState {
+    NodeState { needs: Some(needs.list()), ..state }
+}
+
+#[test]
+fn a_need_that_only_the_node_remembers_is_believed_and_a_list_without_it_ends_nothing() {
+    let mut rig = Rig::new();
+    let (mut own, time) = (faultline_model::Needs::default(), Some(rig.alerts.now()));
+    own.apply(faultline_model::needs::Input::Fault(&Fault { time, ..needing(Action::RebootNode) }));
+    rig.report(listing(state("n1"), &own));
+    assert_eq!(rig.firing("GpuNeedsAction"), ["GPU 3 on n1 fell off the bus (Xid 79) and needs a reboot of its node."]);
+    rig.report(NodeState { needs: Some(NeedList::default()), ..state("n1") });
+    assert_eq!(rig.needs(), [Action::RebootNode]);
+    rig.clear("n1", PCI);
+    rig.report(listing(state("n1"), &own));
+    assert_eq!(rig.needs(), [], "the clearance has not reached the node yet");
+}
+
+#[test]
+fn a_dimm_is_named_and_cleared_as_a_component() {
+    let mut rig = Rig::new();
+    let (action, severity) = (Action::InspectHardware.into(), Severity::Critical.into());
+    let (component, kind, since) = ("DIMM_A1".into(), Kind::HostHardware.into(), Some(rig.alerts.now()));
+    let open = vec![Need { component, kind, action, severity, since, ..Need::default() }];
+    rig.report(NodeState { needs: Some(NeedList { open, ..NeedList::default() }), ..state("n1") });
+    assert_eq!(rig.firing("GpuNeedsAction"), ["Device DIMM_A1 on n1 had an uncorrected error and needs inspection."]);
+    rig.clear("n1", PCI);
+    assert_eq!(rig.needs().len(), 1);
+    rig.observe(|time| {
+        Event::Clear(Clearance { time, node: "n1".into(), component: "DIMM_A1".into(), ..Clearance::default() })
+    });
+    assert_eq!(rig.needs(), []);
+}
+
+#[test]
+fn a_twin_ends_none_of_the_others_needs_and_raises_a_clash() {
+    let beside = |state: NodeState, other: &str| NodeState { other_boot_ids: vec![other.into()], ..state };
+    let twin = || NodeState { boot_id: "twin".into(), ..holding("n1", "GPU-twin", Action::None) };
+    let mut rig = Rig::new();
+    rig.fault(needing(Action::RebootNode));
+    rig.report(beside(twin(), "first"));
+    assert_eq!((rig.needs(), rig.firing("NodeNameClash").len()), (vec![Action::RebootNode], 0));
+    rig.report(beside(state("n1"), "twin"));
+    assert_eq!(rig.firing("NodeNameClash"), ["2 machines report as n1, so what is shown of it mixes them."]);
+    rig.fault(Fault {
+        details: [("boot_id".into(), "twin".into())].into(),
+        ..kernel(Kind::GpuReset, 154, Action::None, Severity::Info)
+    });
+    assert_eq!(rig.needs(), [Action::RebootNode], "the twin's GPU has the same address");
+    rig.report(twin());
+    assert_eq!((rig.needs(), rig.firing("NodeNameClash")), (vec![], vec![]));
+}
+
+#[test]
+fn a_file_servers_outage_is_one_alert_and_drains_nobody() {
+    let hung = |node: usize| Fault {
+        node: format!("n{node}"),
+        pci: String::new(),
+        component: "filer".into(),
+        blame: Blame::Environment.into(),
+        ..kernel(Kind::Storage, 0, Action::FixEnvironment, Severity::Warning)
+    };
+    let mut rig = Rig::new();
+    (0..10).for_each(|node| rig.fault(hung(node)));
+    rig.wait(MINUTE);
+    assert_eq!(rig.firing("SharedStorageFailing"), ["The shared storage filer is failing 10 nodes."]);
+    assert_eq!((rig.alerts.all().count(), rig.needs()), (1, vec![]));
+    (1..10)
+        .for_each(|node| rig.fault(Fault { details: [("outcome".into(), "succeeded".into())].into(), ..hung(node) }));
+    rig.wait(10 * MINUTE);
+    assert_eq!(rig.firing("SharedStorageFailing"), ["The shared storage filer is failing 1 node."]);
+    rig.reboot("n0");
+    rig.wait(10 * MINUTE);
+    assert_eq!(rig.firing("SharedStorageFailing"), NONE);
 }
 
 fn with_offender() -> Rig {
@@ -318,11 +397,33 @@ fn hardware_counts_once_for_each_time_that_it_was_mended() {
 }
 
 #[test]
-fn faults_that_are_put_down_to_the_driver_do_not_count() {
+fn one_incident_is_one_strike_however_long_it_goes_on() {
     let mut rig = Rig::new();
-    rig.report(NodeState { driver_version: "580".into(), vendor: Vendor::Nvidia.into(), ..state("n1") });
-    let labels = [("kind", "illegal_address"), ("driver_version", "580"), ("vendor", "nvidia")];
-    rig.board.fire(crate::board::new_alert("DriverRegression", Severity::Critical, &labels));
+    for slot in 0..6 {
+        rig.wait(20 * MINUTE);
+        rig.fault(kernel(Kind::GpuHang, 109, Action::RestartJob, Severity::Warning));
+        let hot = kernel(Kind::Thermal, 0, Action::None, Severity::Warning);
+        rig.fault(Fault { node: "n2".into(), pci: format!("0000:0{slot}:00.0"), ..hot });
+    }
+    assert_eq!(rig.offenders(), NONE);
+}
+
+#[test]
+fn faults_that_are_put_down_to_a_version_do_not_count_even_if_they_came_first() {
+    let mut rig = with_offender();
+    rig.report(NodeState { kernel_release: "6.8".into(), ..state("n1") });
+    let (attribute, value, kinds) = ("kernel".into(), "6.8".into(), [Kind::IllegalAddress].into());
+    let conviction = crate::conviction::Conviction {
+        attribute,
+        value,
+        vendor: None,
+        also: Vec::new(),
+        kinds,
+        is_proven: true,
+        is_firing: true,
+    };
+    rig.health.observe_convictions(&crate::conviction::Convictions(vec![conviction]), &rig.fleet, &mut rig.alerts);
+    assert_eq!(rig.offenders(), NONE);
     ["a/x", "b/x", "c/x"].into_iter().for_each(|workload| rig.crash("n1", workload));
     assert_eq!(rig.offenders(), NONE);
 }
@@ -330,7 +431,7 @@ fn faults_that_are_put_down_to_the_driver_do_not_count() {
 #[test]
 fn faults_during_maintenance_do_not_count() {
     let mut rig = Rig::new();
-    let until = Some(rig.board.now() + Duration::from_secs(DAY));
+    let until = Some(rig.alerts.now() + Duration::from_secs(DAY));
     rig.observe(|time| Event::Maintenance(Maintenance { time, node: "n1".into(), until, ..Maintenance::default() }));
     ["a/x", "b/x", "c/x"].into_iter().for_each(|workload| rig.crash("n1", workload));
     assert_eq!(rig.offenders(), NONE);

@@ -1,41 +1,25 @@
 //! Faults in plain words that quote no log, so that no job can choose them.
 
+use faultline_model::{KindExt, kinds::Area};
 use faultline_proto::{Action, Fault, Kind, NodeState};
+
+use crate::words::short;
 
 /// SXids, the codes of an NVSwitch, have five digits.
 const FIRST_SXID: u32 = 10_000;
 
 /// What a GPU did, as in "fell off the bus (Xid 79)".
 pub fn what_happened(fault: &Fault) -> String {
-    let deed = match fault.kind() {
-        Kind::IllegalAddress => "hit an illegal memory address",
-        Kind::IllegalInstruction => "hit an illegal instruction",
-        Kind::DeviceAssert => "failed a device-side assertion",
-        Kind::LaunchFailure => "hit a launch failure",
-        Kind::OutOfMemory => "ran out of GPU memory",
-        Kind::NoBinaryForGpu => "had no code for the GPU's architecture",
-        Kind::LibraryError => "got an error from a GPU library",
-        Kind::RuntimeCrash => "crashed inside the GPU runtime or driver",
-        Kind::CollectiveTimeout => "timed out in a collective operation",
-        Kind::CollectiveError => "failed in a collective operation",
-        Kind::DriverMismatch => "found driver and library versions that disagree",
-        Kind::InitFailure => "failed to initialise",
-        Kind::GpuHang => "hung",
-        Kind::GpuReset if fault.action().is_for_the_node() => "went into a state that needs recovery",
-        Kind::GpuReset => "was reset",
-        Kind::GpuLost => "fell off the bus",
-        Kind::EccUncorrectable => "had an uncorrectable memory error",
-        Kind::EccCorrectable => "had memory errors that were corrected",
-        Kind::RowRemap if fault.action() == Action::InspectHardware => "could not take bad memory out of use",
-        Kind::RowRemap => "marked bad memory to be taken out of use",
-        Kind::Interconnect => "had an interconnect error",
-        Kind::PcieError => "had PCIe errors",
-        Kind::FirmwareError => "had a firmware error",
-        Kind::Thermal => "overheated",
-        Kind::Power => "had a power fault",
-        Kind::Other | Kind::Unspecified => "reported an error",
+    deed(fault.kind(), fault.action(), fault.xid)
+}
+
+pub(super) fn deed(kind: Kind, action: Action, xid: Option<u32>) -> String {
+    let deed = match kind {
+        Kind::GpuReset if action.is_for_the_node() => "went into a state that needs recovery",
+        Kind::RowRemap if action == Action::InspectHardware => "could not take bad memory out of use",
+        kind => kind.info().deed,
     };
-    match fault.xid {
+    match xid {
         Some(code) if code >= FIRST_SXID => format!("{deed} (SXid {code})"),
         Some(code) => format!("{deed} (Xid {code})"),
         None => deed.to_owned(),
@@ -54,15 +38,25 @@ pub fn gpu_name(node: &str, pci: &str, state: Option<&NodeState>) -> String {
 
 /// The device that a kernel's or a device's fault is about.
 pub fn device_name(fault: &Fault, state: Option<&NodeState>) -> String {
-    if is_of_a_switch(fault) {
-        format!("an NVSwitch on {}", fault.node)
-    } else {
-        gpu_name(&fault.node, &fault.pci, state)
+    part_name(&fault.node, (&fault.pci, &fault.component, fault.kind(), fault.xid), state)
+}
+
+/// `about` is the PCI address, component, kind and Xid of a fault or a need.
+pub(super) fn part_name(node: &str, about: (&str, &str, Kind, Option<u32>), state: Option<&NodeState>) -> String {
+    match about {
+        (_, "", _, xid) if is_an_sxid(xid) => format!("an NVSwitch on {node}"),
+        ("", "", kind, _) if kind.info().area == Area::Host || kind == Kind::HostOutOfMemory => format!("node {node}"),
+        (pci, "", ..) => gpu_name(node, pci, state),
+        (_, component, ..) => format!("device {} on {node}", short(component)),
     }
 }
 
 pub fn is_of_a_switch(fault: &Fault) -> bool {
-    fault.xid.is_some_and(|code| code >= FIRST_SXID)
+    is_an_sxid(fault.xid)
+}
+
+pub(super) fn is_an_sxid(xid: Option<u32>) -> bool {
+    xid.is_some_and(|code| code >= FIRST_SXID)
 }
 
 /// What a GPU needs, as in "a reset".

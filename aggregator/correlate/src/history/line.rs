@@ -1,25 +1,30 @@
-//! One line of history, checked as strictly as the aggregator will check it.
+//! One line of history, checked as the aggregator will check it.
 
 use std::borrow::Cow;
 
-use faultline_proto::{Event, Kind, Time, limits, text::clip};
+use faultline_proto::{Event, text::clip};
 use serde::Deserialize;
 use serde_json::Value;
 
-const TYPES: &str = "node, fault, silence, maintenance, retire or clear";
-/// The start of 2106, which is where the store's calendar ends.
-const END_OF_TIME: Time = Time::from_seconds(4_291_747_200);
+use super::{check, complete::identify};
+
+const TYPES: &str =
+    "node, fault, silence, maintenance, retire, clear, stay, ending, mute, reading, hourly_reading or import";
 
 pub fn parse(line: &[u8]) -> Result<Event, String> {
     let text = str::from_utf8(line).map_err(|_| "it is not UTF-8 text".to_owned())?;
     if !text.starts_with('{') {
         return Err(format!("{:?} is not a JSON object; history has one on each line", clip(text, 40)));
     }
-    let event = typed(text).or_else(|problem| match tidied(text) {
+    let mut event = typed(text).or_else(|problem| match tidied(text) {
         Some(tidy) => typed(&tidy),
         None => Err(problem),
     })?;
-    check(&event).map(|()| event)
+    // The id is of what the line says, so it comes before the check, which tidies.
+    if let Event::Fault(fault) = &mut event {
+        identify(fault);
+    }
+    check::event(&mut event).map(|()| event)
 }
 
 /// Reads the type first, since serde's own tagging copies every value and loses the position of a mistake.
@@ -45,6 +50,13 @@ fn typed(text: &str) -> Result<Event, String> {
         "maintenance" => serde_json::from_str(text).map(Event::Maintenance),
         "retire" => serde_json::from_str(text).map(Event::Retire),
         "clear" => serde_json::from_str(text).map(Event::Clear),
+        "stay" => serde_json::from_str(text).map(Event::Stay),
+        "ending" => serde_json::from_str(text).map(Event::Ending),
+        "mute" => serde_json::from_str(text).map(Event::Mute),
+        "reading" => serde_json::from_str(text).map(Event::Reading),
+        "hourly_reading" => serde_json::from_str(text).map(Event::HourlyReading),
+        "import" => serde_json::from_str(text).map(Event::Import),
+        "acknowledgement" => serde_json::from_str(text).map(Event::Acknowledgement),
         "" => return Err(format!("it has no \"type\"; expected {TYPES}")),
         other => return Err(format!("unknown type {:?}; expected {TYPES}", clip(other, 40))),
     };
@@ -85,38 +97,4 @@ fn tidied(text: &str) -> Option<String> {
             .for_each(quote);
     }
     (tidy != given).then(|| tidy.to_string())
-}
-
-fn check(event: &Event) -> Result<(), String> {
-    let time = event.time().ok_or("it has no \"time\"")?;
-    if time < Time::default() || time >= END_OF_TIME {
-        return Err(format!("its time {time} is not from 1970 to 2105"));
-    }
-    // An agent can read a fault in a shared log that names no node.
-    if event.node().is_empty() && !matches!(event, Event::Fault(fault) if !fault.reporter.is_empty()) {
-        return Err("it has no \"node\"".to_owned());
-    }
-    check_name("node", event.node())?;
-    if event.encoded_len() > limits::RECORD_BYTES {
-        return Err(format!("it is over the limit of {} KiB for one event", limits::RECORD_BYTES >> 10));
-    }
-    match event {
-        Event::Fault(fault) if fault.kind() == Kind::Unspecified => Err("it has no \"kind\"".to_owned()),
-        Event::Fault(fault) => check_name("id", &fault.id),
-        Event::Node(state) if state.labels.len() > limits::LABELS => {
-            Err(format!("it has over {} labels", limits::LABELS))
-        }
-        Event::Node(state) if state.labels.contains_key("") => Err("one of its labels has no key".to_owned()),
-        Event::Node(state) => {
-            state.labels.iter().flat_map(|(key, value)| [key, value]).try_for_each(|text| check_name("label", text))
-        }
-        _ => Ok(()),
-    }
-}
-
-fn check_name(what: &str, name: &str) -> Result<(), String> {
-    if name.len() > limits::NAME_BYTES {
-        return Err(format!("its {what} {:?}... is over {} bytes", clip(name, 40), limits::NAME_BYTES));
-    }
-    Ok(())
 }

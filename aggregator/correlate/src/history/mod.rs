@@ -1,70 +1,55 @@
 //! History as JSON Lines.
 
+pub mod check;
 mod complete;
 mod line;
+mod read;
 
-use std::{
-    collections::HashMap,
-    io::{self, BufRead, BufReader, Read},
-    sync::Arc,
-};
+use std::{collections::HashMap, io::BufRead, sync::Arc};
 
 pub use complete::complete_fault;
-use faultline_proto::{Alert, Event, NodeState, Time};
-use flate2::bufread::MultiGzDecoder;
+use faultline_proto::{Alert, Event, Incident, NodeState, Time};
+pub use read::{ReadError, read_events, unpacked};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{
+    conviction::Convictions,
     engine::Engine,
+    incidents::{self, Collector, Judged},
     log::{Key, Log, Record},
     silence::GATHERING,
+    verdict::Records,
 };
 
-const LINE_BYTES: u64 = 1 << 20;
-const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
-
-#[derive(Debug, thiserror::Error)]
-pub enum ReadError {
-    #[error("line {number}: {problem}")]
-    Line { number: u64, problem: String },
-    #[error(transparent)]
-    Io(#[from] io::Error),
-}
+/// They are sorted in memory.
+const MOST_EVENTS: usize = 20_000_000;
+const MOST_BYTES: u64 = 16 << 30;
 
 /// Events that were given in any order, held in the order in which the rules see them.
 #[derive(Debug, Default)]
 pub struct History {
+    /// The labels that a backtest takes as attributes, beyond the usual ones.
+    pub tested_labels: Vec<String>,
     log: Log,
     /// Each node's line for each instant, as the later of two replaces the earlier.
     node_lines: HashMap<(u64, Time), Key>,
+    /// Repeats included.
+    added: usize,
 }
 
 impl History {
     /// Adds every line of a file, which may be gzipped.
-    pub fn read(&mut self, mut input: impl BufRead) -> Result<(), ReadError> {
-        if input.fill_buf()?.starts_with(&GZIP_MAGIC) {
-            self.read_plain(BufReader::new(MultiGzDecoder::new(input)))
-        } else {
-            self.read_plain(input)
-        }
+    pub fn read(&mut self, input: impl BufRead) -> Result<(), ReadError> {
+        read_events(unpacked(input)?, |event| self.add(event))
     }
 
-    fn read_plain(&mut self, mut input: impl BufRead) -> Result<(), ReadError> {
-        let mut bytes = Vec::new();
-        for number in 1.. {
-            bytes.clear();
-            let refuse = |problem| ReadError::Line { number, problem };
-            match input.by_ref().take(LINE_BYTES).read_until(b'\n', &mut bytes)? as u64 {
-                0 => break,
-                LINE_BYTES if !bytes.ends_with(b"\n") => return Err(refuse("it is over 1 MiB".to_owned())),
-                _ => {}
-            }
-            let text = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&bytes).trim_ascii();
-            if !text.is_empty() {
-                self.push(line::parse(text).map_err(refuse)?);
-            }
+    /// Adds an event from outside, if there is room.
+    pub fn add(&mut self, event: Event) -> Result<(), String> {
+        self.added += 1;
+        if self.added > MOST_EVENTS || self.log.bytes() as u64 > MOST_BYTES {
+            return Err("it is past the limit of 20 million events or 16 GiB; take a shorter period at a time".into());
         }
+        self.push(event);
         Ok(())
     }
 
@@ -121,13 +106,35 @@ impl History {
 
     /// Puts the history through the rules as far as `until`, or to its end, and gives each alert's changes of state.
     pub fn backtest(&self, until: Option<Time>) -> Backtest {
-        let mut engine = Engine::default();
-        let events = self.events().take_while(|event| until.is_none_or(|until| event.at() <= until));
-        events.for_each(|event| engine.apply(&event));
+        let mut engine = Engine::testing(&self.tested_labels);
+        self.events_until(until).for_each(|event| engine.apply(&event));
         // An outage on the last line is still being gathered.
         let end = until.unwrap_or(engine.now() + GATHERING);
         engine.advance(end);
         Backtest { changes: engine.take_changes(), engine, end }
+    }
+
+    /// The verdict on each attempt, as of `until` or the last event, with what a backtest that far has convicted.
+    pub fn verdicts(&self, convictions: &Convictions, until: Option<Time>) -> Vec<Judged> {
+        let now = until.or(self.span().map(|(_, last)| last)).unwrap_or_default();
+        Records::from_iter(self.events_until(until)).verdicts(convictions, now)
+    }
+
+    /// The incidents, oldest first.
+    pub fn incidents(&self, verdicts: &[Judged], convictions: &Convictions, until: Option<Time>) -> Vec<Incident> {
+        let mut collector = Collector::new(verdicts);
+        for event in self.events_until(until) {
+            if let Event::Fault(fault) = event {
+                collector.observe(&fault);
+            }
+        }
+        let mut incidents = collector.finish();
+        incidents::place(&mut incidents, self.events_until(until).filter(Event::is_for_the_rules), convictions);
+        incidents
+    }
+
+    fn events_until(&self, until: Option<Time>) -> impl Iterator<Item = Event> {
+        self.events().take_while(move |event| until.is_none_or(|until| event.at() <= until))
     }
 }
 
@@ -145,4 +152,17 @@ pub struct Backtest {
     /// The state at `end`.
     pub engine: Engine,
     pub end: Time,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_line_that_passes_the_limit_is_refused_even_as_a_repeat() {
+        let line = "{\"type\":\"retire\",\"time\":\"2026-01-01T00:00:00Z\",\"node\":\"n1\"}\n";
+        let mut history = History { added: MOST_EVENTS - 2, ..History::default() };
+        let refusal = history.read(line.repeat(5).as_bytes()).unwrap_err().to_string();
+        assert!(refusal.starts_with("line 3: it is past the limit of 20 million events"), "{refusal}");
+    }
 }

@@ -4,6 +4,7 @@ mod text;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    sync::Arc,
     time::Duration,
 };
 
@@ -11,7 +12,7 @@ use faultline_proto::{Event, Time};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    board::Board,
+    alerts::Alerts,
     fleet::{Fleet, Node, NodeId},
     span::{hours, minutes},
 };
@@ -42,6 +43,8 @@ struct Wave {
     started: Time,
     joined: Time,
     troubled: BTreeSet<NodeId>,
+    /// All that have been among them. By name, since a node's place can be taken.
+    members: Arc<BTreeSet<Arc<str>>>,
     peak: usize,
     lingers: bool,
     due: Option<Time>,
@@ -63,12 +66,12 @@ pub struct Silences {
 }
 
 impl Silences {
-    pub fn observe(&mut self, event: &Event, fleet: &Fleet, board: &mut Board) {
+    pub fn observe(&mut self, event: &Event, fleet: &Fleet, alerts: &mut Alerts) {
         if matches!(event, Event::Fault(_) | Event::Clear(_)) {
             return;
         }
         let Some(id) = fleet.id(event.node()) else { return };
-        let present = troubles_of(&fleet.nodes()[id]);
+        let (present, is_gone) = (troubles_of(&fleet.nodes()[id]), fleet.nodes()[id].gone);
         if self.troubles.len() >= TROUBLES {
             self.troubles.retain(|_, waves| !waves.gathered.is_empty() || !waves.open.is_empty());
         }
@@ -78,7 +81,11 @@ impl Silences {
             }
         }
         for (trouble, waves) in &mut self.troubles {
-            if present.contains(trouble) { waves.add(id, board.now()) } else { waves.remove(id, board.now()) }
+            if present.contains(trouble) {
+                waves.add(id, alerts.now())
+            } else {
+                waves.remove(id, is_gone, alerts.now())
+            }
         }
         self.schedule();
     }
@@ -87,9 +94,9 @@ impl Silences {
         self.deadline
     }
 
-    pub fn wake(&mut self, fleet: &Fleet, board: &mut Board) {
+    pub fn wake(&mut self, fleet: &Fleet, alerts: &mut Alerts) {
         for (trouble, waves) in &mut self.troubles {
-            waves.wake(trouble, fleet, board);
+            waves.wake(trouble, fleet, alerts);
         }
         self.schedule();
     }
@@ -116,13 +123,13 @@ impl Waves {
         }
     }
 
-    fn remove(&mut self, id: NodeId, now: Time) {
+    fn remove(&mut self, id: NodeId, is_gone: bool, now: Time) {
         if self.gathered.remove(&id) && self.gathered.is_empty() {
             self.gathering = None;
         }
         for wave in &mut self.open {
             if wave.troubled.remove(&id) {
-                wave.due = Some(match (wave.troubled.is_empty(), wave.lingers) {
+                wave.due = Some(match (wave.troubled.is_empty(), wave.lingers && !is_gone) {
                     (true, true) => now + SAME_WAVE,
                     (true, false) => now,
                     (false, _) => wave.due.unwrap_or(now + REWRITE),
@@ -135,10 +142,10 @@ impl Waves {
         self.gathering.map(|(first, latest)| (first + GATHERING).min(latest + GATHERING_PAUSE))
     }
 
-    fn wake(&mut self, trouble: &Trouble, fleet: &Fleet, board: &mut Board) {
-        let now = board.now();
+    fn wake(&mut self, trouble: &Trouble, fleet: &Fleet, alerts: &mut Alerts) {
+        let now = alerts.now();
         if self.due().is_some_and(|due| due <= now) {
-            self.announce(now);
+            self.announce(fleet, now);
         }
         self.open.retain_mut(|wave| {
             if wave.due.take_if(|due| *due <= now).is_none() {
@@ -146,16 +153,20 @@ impl Waves {
             }
             if wave.troubled.is_empty() {
                 let reason = "its nodes report again, or are in maintenance or retired";
-                board.resolve_because(&text::labelled(trouble, wave).id, reason);
+                let id = text::labelled(trouble, wave).id;
+                if let Some(whole) = alerts.firing(&id).map(|open| text::in_hindsight(trouble, wave, fleet, open)) {
+                    alerts.fire(whole);
+                }
+                alerts.resolve_because(&id, reason);
             } else {
-                board.fire(text::alert(trouble, wave, fleet));
+                alerts.fire(text::alert(trouble, wave, fleet));
             }
             !wave.troubled.is_empty()
         });
     }
 
     /// Moves the gathered nodes into the latest wave or a new one.
-    fn announce(&mut self, now: Time) {
+    fn announce(&mut self, fleet: &Fleet, now: Time) {
         let started = self.gathering.take().map_or(now, |(first, _)| first);
         let is_recent = |span: Duration| self.latest_join.is_some_and(|joined| started < joined + span);
         let takes_them = |wave: &Wave| {
@@ -165,9 +176,11 @@ impl Waves {
         };
         if !self.open.last().is_some_and(takes_them) {
             let lingers = is_recent(UNSETTLED);
-            self.open.push(Wave { started, joined: now, troubled: BTreeSet::new(), peak: 0, lingers, due: None });
+            let (troubled, members) = Default::default();
+            self.open.push(Wave { started, joined: now, troubled, members, peak: 0, lingers, due: None });
         }
         if let Some(wave) = self.open.last_mut() {
+            Arc::make_mut(&mut wave.members).extend(self.gathered.iter().map(|&id| fleet.nodes()[id].name.clone()));
             wave.troubled.append(&mut self.gathered);
             (wave.joined, wave.due, wave.peak) = (now, Some(now), wave.peak.max(wave.troubled.len()));
         }

@@ -53,7 +53,8 @@ fn one_users_bug_is_info_until_other_users_have_it_too() {
     story.faults_with(1.0 + MINUTE, SECOND, 64..70, |run| job_fault("a", &run.to_string()));
     let routine = only(story.fired(DAY, "FaultBurst"));
     assert_eq!(routine.severity(), Severity::Info);
-    assert!(routine.summary.ends_with("all 3 from workload a/train."), "{}", routine.summary);
+    assert!(routine.summary.ends_with("all 3 from one workload."), "{}", routine.summary);
+    assert!(routine.job_evidence.contains(&"The workload is a/train.".to_owned()), "{:?}", routine.job_evidence);
     story.faults_with(1.0 + 5.0 * MINUTE, SECOND, 70..72, |user| job_fault(&user.to_string(), "train"));
     assert_ne!(only(warnings(&story, DAY)).id, routine.id);
 }

@@ -3,7 +3,10 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use fastrand::Rng;
-use faultline_correlate::{Checkpoint, Engine, Record, Timeline, TooLate, history::History, simulate::Scenario};
+use faultline_correlate::{
+    Checkpoint, Engine, Record, Replay, Timeline, TooLate, history::History, simulate::Scenario,
+};
+use faultline_model::Trusted;
 use faultline_proto::{Alert, Event, Kind, Maintenance, NodeState, Silence, Source, Time};
 
 use crate::story::{DAY, at};
@@ -61,7 +64,7 @@ fn eventful_history(random: &mut Rng) -> Vec<Event> {
         let (hour, node) = (random.f64() * 59.0 * DAY, format!("n{:04}", random.usize(..600)));
         events.push(Event::Silence(Silence { time: Some(at(hour)), node: node.clone(), last_seen: None }));
         let (time, until) = (Some(at(hour + 1.0)), Some(at(hour + 9.0)));
-        events.push(Event::Maintenance(Maintenance { time, node, until, reason: String::new() }));
+        events.push(Event::Maintenance(Maintenance { time, node, until, ..Default::default() }));
     }
     let mut events: Vec<Event> = events.into_iter().collect::<History>().events().collect();
     for event in &mut events {
@@ -107,7 +110,7 @@ fn a_restart_from_a_saved_checkpoint_agrees_with_backtest() {
     events.iter().for_each(|event| aggregator.deliver(event));
     let (end, expected) = (at(60.0 * DAY), expected(&events));
     aggregator.settle(end);
-    let drivers = aggregator.timeline.engine().driver_stats(at(0.0), end);
+    let drivers = aggregator.timeline.engine().versions(end).list(&Default::default());
 
     let saved = aggregator.timeline.checkpoint(end).unwrap().to_bytes();
     assert!(Checkpoint::from_bytes(&saved[..saved.len() / 2]).is_none());
@@ -117,7 +120,7 @@ fn a_restart_from_a_saved_checkpoint_agrees_with_backtest() {
     aggregator.timeline = restored.into();
     aggregator.rebuild(end);
     assert!(aggregator.settle(end) == expected);
-    assert!(aggregator.timeline.engine().driver_stats(at(0.0), end) == drivers);
+    assert!(aggregator.timeline.engine().versions(end).list(&Default::default()) == drivers);
 }
 
 #[test]
@@ -165,4 +168,38 @@ fn a_revision_can_withdraw_an_alert_and_an_event_from_the_future_waits() {
     assert_eq!(aggregator.settle(at(1.1)).len(), 1);
     aggregator.deliver(&fault(2, 1.05, 2, Kind::GpuLost));
     assert_eq!(aggregator.settle(at(1.2)), []);
+}
+
+#[test]
+fn a_replay_reaches_the_same_state_with_its_short_cut_and_the_same_needs_without_what_jobs_printed() {
+    let mut random = Rng::with_seed(5);
+    let mut events: Vec<Event> = eventful_history(&mut random).into_iter().collect::<History>().events().collect();
+    for event in events.iter_mut().step_by(3) {
+        if let Event::Fault(fault) = event {
+            fault.set_source(Source::Job);
+        }
+    }
+    // The store has its own order within an instant.
+    random.shuffle(&mut events);
+    events.sort_by_key(Event::at);
+    let now = events[events.len() - 1].at();
+    let replayed = |events: &[Event], is_long| {
+        let mut replay = Replay::new(Timeline::default(), now, is_long);
+        events.chunks(97).for_each(|chunk| replay.take(chunk.to_vec(), now));
+        let mut timeline = replay.finish();
+        timeline.advance(now);
+        timeline
+    };
+    let (plain, short) = (replayed(&events, false), replayed(&events, true));
+    assert!(short.floor() > plain.floor() && !plain.engine().gpu_health().is_empty());
+    assert_eq!(alerts(short.engine()), alerts(plain.engine()));
+    assert_eq!(
+        short.engine().versions(now).list(&Default::default()),
+        plain.engine().versions(now).list(&Default::default())
+    );
+
+    let all = events.len();
+    events.retain(|event| !matches!(event, Event::Fault(fault) if !fault.trust().is_the_nodes()));
+    assert!(events.len() < all);
+    assert_eq!(replayed(&events, true).engine().gpu_health(), plain.engine().gpu_health());
 }

@@ -16,11 +16,10 @@ fn the_fourth_fault_on_a_tenth_of_the_fleet_pages_with_its_evidence() {
     assert_eq!(json!(page.labels), json!({"driver_version": NEW, "kind": "gpu_lost", "vendor": "nvidia"}));
     assert_eq!(
         page.summary,
-        "Driver 580.65.06 has more gpu_lost faults than other versions: 4 episodes on its 100 nodes in 12 hours, \
-         against 0 on 900 comparable nodes."
+        "Nodes with driver 580.65.06 have gpu_lost faults at 42 times (95%: 5.9 to 1000) the rate of comparable nodes."
     );
-    assert!(page.evidence[0].contains("about 0.4 of these 4 episodes"), "{:?}", page.evidence);
-    assert!(page.advice.contains("move its nodes to 570.86.15"));
+    assert!(page.evidence[0].contains("4 of 4 faults, where its fair share is 0.4"), "{:?}", page.evidence);
+    assert!(page.advice.contains("move its nodes to driver 570.86.15"));
     assert_eq!(page.nodes, ["n0", "n1", "n2", "n3"]);
     // Worked out apart from this code.
     let trail = page.trail.unwrap();
@@ -58,7 +57,7 @@ fn a_jobs_kind_pages_when_it_hits_many_users() {
     let mut story = Story::fleet(1000, 100);
     story.faults_with(3.0, 3.0, 0..4, |user| job_fault(&format!("user{user}"), "train"));
     assert!(
-        only(story.fired(DAY, "Driver")).evidence.iter().any(|line| line.starts_with("Workloads: user0/train (1)"))
+        only(story.fired(DAY, "Driver")).job_evidence.iter().any(|line| line.starts_with("Workloads: user0/train (1)"))
     );
 }
 
@@ -125,7 +124,7 @@ fn nodes_that_were_already_worse_do_not_convict_their_new_driver() {
     story.install(28.0 * DAY, 0..100, NEW).faults(29.0 * DAY, DAY, 20..30, "gpu_lost");
     let notice = only(story.fired(40.0 * DAY, "Driver"));
     assert_eq!(notice.name, "DriverInconclusive");
-    assert!(notice.evidence[0].contains("already had 20 of the 25 episodes"), "{:?}", notice.evidence);
+    assert!(notice.evidence[0].contains("already had 20 of the 25 gpu_lost faults"), "{:?}", notice.evidence);
 }
 
 #[test]
@@ -183,7 +182,7 @@ fn a_page_stays_open_while_its_nodes_fail_too_often_to_have_episodes() {
 fn rolling_a_bad_driver_out_everywhere_does_not_clear_it() {
     let backtest = bad_canary().install(DAY, 100..1000, NEW).faults(19.0 * DAY, 1.0, [555], "gpu_lost").run(20.0 * DAY);
     assert!(backtest.changes.last().unwrap().evidence[0].contains("does not clear it"));
-    let stats = backtest.engine.driver_stats(at(0.0), backtest.end);
+    let stats = backtest.engine.versions(backtest.end).list(&Default::default()).unwrap().drivers;
     assert_eq!(stats[1].verdict(), faultline_proto::DriverVerdict::Worse);
 }
 
@@ -197,6 +196,6 @@ fn nodes_that_left_long_ago_are_forgotten() {
     }
     let engine = story.run(200.0 * DAY).engine;
     assert!(engine.nodes() <= 370, "{}", engine.nodes());
-    let stats = engine.driver_stats(at(0.0), at(200.0 * DAY));
+    let stats = story.list("", 200.0 * DAY);
     assert_eq!((stats[0].episodes, stats[0].gpu_hours.round()), (200, 2000.0 * 5.0 * 8.0));
 }

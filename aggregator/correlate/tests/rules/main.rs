@@ -1,5 +1,6 @@
 //! The rules, driven as `backtest` and the aggregator drive them.
 
+mod attributes;
 mod bursts;
 mod convergence;
 mod drivers;

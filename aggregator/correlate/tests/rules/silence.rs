@@ -12,6 +12,15 @@ fn an_outage_of_500_nodes_is_one_alert_until_the_last_is_back() {
     assert_eq!(fired.summary, "500 of 600 nodes stopped reporting.");
     assert!(fired.advice.contains("network to the aggregator"));
     assert_eq!((resolved.ends_at, &resolved.id), (Some(at(3.0)), &fired.id));
+    assert_eq!((&resolved.summary, &*resolved.node_ranges), (&fired.summary, "n[0-9],n[10-99],n[100-499]"));
+}
+
+#[test]
+fn retiring_the_last_silent_node_ends_the_alert_at_once_even_in_unsettled_times() {
+    let mut story = Story::fleet(9, 0);
+    story.line("silence", 1.0, 0, json!({})).install(1.1, 0..1, OLD);
+    story.line("silence", 1.5, 1, json!({})).line("retire", 1.6, 1, json!({}));
+    assert_eq!(story.changes(DAY, "").last().unwrap().ends_at, Some(at(1.6)));
 }
 
 #[test]
@@ -74,4 +83,5 @@ fn a_failed_source_is_one_alert_with_its_reason_and_an_absent_one_is_none() {
     assert!(fired.evidence.contains(&"On 4 nodes: permission denied.".to_owned()));
     assert!(fired.advice.contains("join systemd-journal"));
     assert_eq!(resolved.ends_at, Some(at(2.0)));
+    assert!(resolved.evidence.contains(&"On 4 nodes: permission denied.".to_owned()));
 }

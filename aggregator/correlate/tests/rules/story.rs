@@ -3,7 +3,9 @@
 use std::{ops::Range, time::Duration};
 
 use faultline_correlate::history::{Backtest, History};
-use faultline_proto::{Alert, AlertStatus, Time};
+use faultline_proto::{
+    Alert, AlertStatus, CompareDriversRequest, CompareDriversResponse, DriverStats, ListDriversRequest, Time,
+};
 use serde_json::{Value, json};
 
 pub const OLD: &str = "570.86.15";
@@ -17,7 +19,10 @@ pub fn at(hour: f64) -> Time {
 }
 
 #[derive(Clone, Default)]
-pub struct Story(Vec<Value>);
+pub struct Story {
+    lines: Vec<Value>,
+    pub tested_labels: Vec<String>,
+}
 
 impl Story {
     /// H100 nodes from hour 0, of which the first `new` run the new driver.
@@ -37,7 +42,7 @@ impl Story {
             line.as_object_mut().unwrap().extend(usual.as_object().unwrap().clone());
         }
         line.as_object_mut().unwrap().extend(keys.as_object().unwrap().clone());
-        self.0.push(line);
+        self.lines.push(line);
         self
     }
 
@@ -68,10 +73,21 @@ impl Story {
     }
 
     pub fn run(&self, until: f64) -> Backtest {
-        let text: String = self.0.iter().map(|line| format!("{line}\n")).collect();
+        let text: String = self.lines.iter().map(|line| format!("{line}\n")).collect();
         let mut history = History::default();
         history.read(text.as_bytes()).unwrap();
+        history.tested_labels = self.tested_labels.clone();
         history.backtest(Some(at(until)))
+    }
+
+    /// The rows of `drivers --by`.
+    pub fn list(&self, by: &str, until: f64) -> Vec<DriverStats> {
+        let request = ListDriversRequest { since: Some(at(0.0)), by: by.to_owned() };
+        self.run(until).engine.versions(at(until)).list(&request).unwrap().drivers
+    }
+
+    pub fn compare(&self, by: &str, versions: [&str; 2], ratio: f64, until: f64) -> CompareDriversResponse {
+        self.run(until).engine.versions(at(until)).compare(&gate(by, versions, ratio)).unwrap()
     }
 
     /// The changes of the alerts whose names start so.
@@ -83,6 +99,11 @@ impl Story {
     pub fn fired(&self, until: f64, name: &str) -> Vec<Alert> {
         self.changes(until, name).into_iter().filter(|alert| alert.status() == AlertStatus::Firing).collect()
     }
+}
+
+pub fn gate(by: &str, versions: [&str; 2], ratio: f64) -> CompareDriversRequest {
+    let [baseline, candidate] = versions.map(str::to_owned);
+    CompareDriversRequest { by: by.to_owned(), baseline, candidate, ratio: Some(ratio), ..Default::default() }
 }
 
 pub fn job_fault(user: &str, name: &str) -> Value {

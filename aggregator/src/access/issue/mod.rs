@@ -33,7 +33,7 @@ use super::{
 };
 
 const VERSION: u32 = 1;
-const LEDGER: &str = "authority/issued.toml";
+const ISSUED: &str = "authority/issued.toml";
 const TOKENS: &str = "aggregator/tokens.toml";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,7 +47,7 @@ pub enum Holder {
 
 /// One credential, without its secret.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Issued {
+pub struct Credential {
     pub kind: Holder,
     pub name: String,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
@@ -58,8 +58,9 @@ pub struct Issued {
     pub revoked: Option<Time>,
 }
 
+/// What the authority has signed.
 #[derive(Serialize, Deserialize)]
-struct Ledger {
+struct Issued {
     version: u32,
     /// The names and addresses in the aggregator's latest certificate.
     hosts: Vec<String>,
@@ -71,7 +72,7 @@ struct Ledger {
 struct Certificate {
     serial: i64,
     #[serde(flatten)]
-    issued: Issued,
+    credential: Credential,
 }
 
 /// An open folder. Other processes wait until it is dropped.
@@ -79,7 +80,7 @@ pub struct Folder {
     root: PathBuf,
     lock: File,
     authority: Authority,
-    ledger: Ledger,
+    issued: Issued,
     tokens: Vec<TokenEntry>,
 }
 
@@ -99,35 +100,35 @@ impl Folder {
         let pair = Authority::generate(Time::now())?;
         write_pair(&root.join("authority"), &pair)?;
         files::write(&root.join("ca.pem"), &pair.certificate)?;
-        let ledger = Ledger { version: VERSION, hosts: Vec::new(), certificates: Vec::new() };
+        let issued = Issued { version: VERSION, hosts: Vec::new(), certificates: Vec::new() };
         let mut folder =
-            Self { root: root.into(), lock, authority: Authority::open(pair)?, ledger, tokens: Vec::new() };
+            Self { root: root.into(), lock, authority: Authority::open(pair)?, issued, tokens: Vec::new() };
         folder.issue_aggregator(hosts, life)?;
         Ok(folder)
     }
 
     pub fn open(root: &Path) -> anyhow::Result<Self> {
-        let missing = matches!(root.join(LEDGER).try_exists(), Ok(false));
+        let missing = matches!(root.join(ISSUED).try_exists(), Ok(false));
         ensure!(!missing, "{} holds no credentials; run `faultline credentials init`, or give --dir", root.display());
         let lock = lock(root)?;
         let read = |name| files::read(&root.join("authority").join(name));
         let authority = Authority::open(Pair { certificate: read("cert.pem")?, key: read("key.pem")? })
             .with_context(|| format!("cannot use the authority in {}", root.display()))?;
-        let (ledger, tokens) = (files::read_toml(&root.join(LEDGER), VERSION)?, tokens::read(&root.join(TOKENS))?);
-        Ok(Self { root: root.into(), lock, authority, ledger, tokens })
+        let (issued, tokens) = (files::read_toml(&root.join(ISSUED), VERSION)?, tokens::read(&root.join(TOKENS))?);
+        Ok(Self { root: root.into(), lock, authority, issued, tokens })
     }
 
     /// Replaces the aggregator's certificate. With no hosts, it keeps those of the last one.
     pub fn issue_aggregator(&mut self, hosts: &[String], life: Duration) -> anyhow::Result<()> {
         hosts.iter().try_for_each(|host| check_host(host))?;
         if !hosts.is_empty() {
-            self.ledger.hosts = hosts.to_vec();
+            self.issued.hosts = hosts.to_vec();
         }
         // Commands on the aggregator's own machine can then use loopback.
-        let mut names = self.ledger.hosts.clone();
+        let mut names = self.issued.hosts.clone();
         let loopback = ["localhost", "127.0.0.1", "::1"].map(String::from);
-        names.extend(loopback.into_iter().filter(|name| !self.ledger.hosts.contains(name)));
-        let (serial, expires) = self.list(Holder::Aggregator, self.ledger.hosts.join(","), life)?;
+        names.extend(loopback.into_iter().filter(|name| !self.issued.hosts.contains(name)));
+        let (serial, expires) = self.list(Holder::Aggregator, self.issued.hosts.join(","), life)?;
         let pair = self.authority.sign_server(&names, serial, Time::now(), expires)?;
         self.save()?;
         write_pair(&self.root.join("aggregator"), &pair)?;
@@ -174,15 +175,15 @@ impl Folder {
 
     /// Revokes these nodes' certificates and these tokens, or all but the newest of each. Returns how many.
     pub fn revoke(&mut self, nodes: &[String], tokens: &[String], keep_newest: bool) -> anyhow::Result<usize> {
-        let certificates = self.ledger.certificates.iter().map(|certificate| &certificate.issued);
-        let names = certificates.map(|issued| (issued.kind == Holder::Node).then_some(issued.name.as_str()));
+        let certificates = self.issued.certificates.iter().map(|certificate| &certificate.credential);
+        let names = certificates.map(|it| (it.kind == Holder::Node).then_some(it.name.as_str()));
         let certificates = choose("certificate of the node", names.collect(), nodes, keep_newest)?;
         let chosen =
             choose("token", self.tokens.iter().map(|token| Some(&*token.name)).collect(), tokens, keep_newest)?;
 
         let (now, mut count) = (Time::from_seconds(Time::now().seconds()), chosen.len());
         for index in certificates {
-            let revoked = &mut self.ledger.certificates[index].issued.revoked;
+            let revoked = &mut self.issued.certificates[index].credential.revoked;
             count += usize::from(revoked.is_none());
             revoked.get_or_insert(now);
         }
@@ -194,11 +195,11 @@ impl Folder {
     }
 
     /// The authority, the certificates and the tokens, each oldest first.
-    pub fn issued(&self) -> Vec<Issued> {
+    pub fn issued(&self) -> Vec<Credential> {
         let issued =
-            |kind, name: &str, rights, expires| Issued { kind, name: name.into(), rights, expires, revoked: None };
+            |kind, name: &str, rights, expires| Credential { kind, name: name.into(), rights, expires, revoked: None };
         let authority = issued(Holder::Authority, "ca.pem", BTreeSet::new(), Some(self.authority.expires));
-        let certificates = self.ledger.certificates.iter().map(|certificate| certificate.issued.clone());
+        let certificates = self.issued.certificates.iter().map(|certificate| certificate.credential.clone());
         let tokens =
             self.tokens.iter().map(|token| issued(Holder::Token, &token.name, token.rights.clone(), token.expires));
         [authority].into_iter().chain(certificates).chain(tokens).collect()
@@ -210,16 +211,17 @@ impl Folder {
         let expires = Time::from_seconds((Time::now() + life).seconds()).min(self.authority.expires);
         let rights = (kind == Holder::Node).then_some(Right::Ingest).into_iter().collect();
         let serial = authority::new_serial()?;
-        let issued = Issued { kind, name, rights, expires: Some(expires), revoked: None };
-        self.ledger.certificates.push(Certificate { serial, issued });
+        let credential = Credential { kind, name, rights, expires: Some(expires), revoked: None };
+        self.issued.certificates.push(Certificate { serial, credential });
         Ok((serial, expires))
     }
 
     fn save(&self) -> anyhow::Result<()> {
-        files::write(&self.root.join(LEDGER), &toml::to_string(&self.ledger)?)?;
+        files::write(&self.root.join(ISSUED), &toml::to_string(&self.issued)?)?;
         tokens::write(&self.root.join(TOKENS), &self.tokens)?;
-        let certificates = self.ledger.certificates.iter();
-        let revoked: Vec<_> = certificates.filter_map(|entry| Some((entry.serial, entry.issued.revoked?))).collect();
+        let certificates = self.issued.certificates.iter();
+        let revoked: Vec<_> =
+            certificates.filter_map(|entry| Some((entry.serial, entry.credential.revoked?))).collect();
         let mut bundle = self.authority.certificate.clone();
         if !revoked.is_empty() {
             bundle += &self.authority.revocation_list(&revoked, Time::now())?;

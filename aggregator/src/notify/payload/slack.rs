@@ -2,17 +2,19 @@
 
 use faultline_proto::{
     Alert,
-    text::{clip, counted, printable},
+    parse::fold_hosts,
+    text::{counted, printable, shortened},
 };
 use serde_json::{Value, json};
 
-use super::{Message, is_firing, page_of, shared_node};
+use super::{Group, Message, digest, is_firing, link_of, shared_node};
 
 /// Slack's limits are in characters, of which a text never has more than it has bytes.
 const HEADER_BYTES: usize = 150;
 const SECTION_BYTES: usize = 3000;
 /// Slack also refuses blocks that add up to about 13,000 characters, or number over 50.
-const ALL_SECTIONS_BYTES: usize = 9000;
+pub(super) const ALL_SECTIONS_BYTES: usize = 9000;
+pub(super) const MOST_LINES: usize = 40;
 const MOST_SECTIONS: usize = 16;
 const NOTIFICATION_BYTES: usize = 500;
 
@@ -20,33 +22,63 @@ pub(super) fn body(message: &Message, dashboard_url: &str) -> Value {
     let Some(lead) = message.news.iter().rev().max_by_key(|alert| (is_firing(alert), alert.severity())) else {
         return Value::Null;
     };
-    let title = title(lead);
-    let heading = json!({"type": "plain_text", "text": clip(&title, HEADER_BYTES), "emoji": false});
+    let state = if is_firing(lead) { lead.severity().name() } else { "resolved" }.to_uppercase();
+    let Text { subject, gist, sections, mut notes } =
+        if matches!(message.group, Group::Digest(_)) { of_digest(message) } else { of_each(message, lead) };
+    let title = format!("[{state}] {subject}");
+    let heading = json!({"type": "plain_text", "text": shortened(&title, HEADER_BYTES), "emoji": false});
     let mut blocks = vec![json!({"type": "header", "text": heading})];
-    let shown = &message.news[..message.news.len().min(MOST_SECTIONS)];
-    let budget = SECTION_BYTES.min(ALL_SECTIONS_BYTES / shown.len());
-    for alert in shown {
-        let text = escape(&account(alert, shown.len() == 1), budget);
-        blocks.push(json!({"type": "section", "text": markup(text)}));
-    }
-    let mut notes = Vec::new();
-    if message.news.len() > shown.len() {
-        notes.push(format!("And {} more.", message.news.len() - shown.len()));
-    }
+    blocks.extend(sections.into_iter().map(|text| json!({"type": "section", "text": markup(text)})));
     if !message.standing.is_empty() {
-        notes.push(format!("Still open on this node: {}.", counted(message.standing.len(), "other alert")));
+        let place = if message.group == Group::Node { "this node" } else { "these nodes" };
+        notes.push(format!("Still open on {place}: {}.", counted(message.standing.len(), "other alert")));
     }
-    notes.push(format!("<{}|Open in Faultline>", escape(&page_of(lead, dashboard_url), SECTION_BYTES / 2)));
+    let link = link_of(&message.group, lead, dashboard_url);
+    notes.push(format!("<{}|Open in Faultline>", escape(&link, SECTION_BYTES / 2)));
     blocks.push(json!({"type": "context", "elements": [markup(notes.join(" "))]}));
-    let notification = escape(&format!("{title}: {}", printable(&lead.summary)), NOTIFICATION_BYTES);
+    let notification = escape(format!("{title}: {}", printable(&gist)).trim_end_matches(": "), NOTIFICATION_BYTES);
     json!({"text": notification, "blocks": blocks, "unfurl_links": false})
 }
 
-fn title(alert: &Alert) -> String {
-    let state = if is_firing(alert) { alert.severity().name() } else { "resolved" }.to_uppercase();
+/// The sections and notes are escaped.
+struct Text {
+    subject: String,
+    /// What a phone's notification shows after the title.
+    gist: String,
+    sections: Vec<String>,
+    notes: Vec<String>,
+}
+
+fn of_each(message: &Message, lead: &Alert) -> Text {
     // A header cannot be escaped and then cut safely, so it goes without the three special characters.
-    let place = shared_node(alert).map(|node| format!(" on {}", printable(node).replace(['&', '<', '>'], "_")));
-    format!("[{state}] {}{}", alert.name, place.unwrap_or_default())
+    let place = shared_node(lead).map(|node| format!(" on {}", printable(node).replace(['&', '<', '>'], "_")));
+    let (shown, others) = message.news.split_at(message.news.len().min(MOST_SECTIONS));
+    let budget = SECTION_BYTES.min(ALL_SECTIONS_BYTES / shown.len());
+    Text {
+        subject: format!("{}{}", lead.name, place.unwrap_or_default()),
+        gist: lead.summary.clone(),
+        sections: shown.iter().map(|alert| escape(&account(alert, shown.len() == 1), budget)).collect(),
+        notes: Vec::from_iter((!others.is_empty()).then(|| format!("And {} more.", others.len()))),
+    }
+}
+
+fn of_digest(message: &Message) -> Text {
+    let alerts = Vec::from_iter(&message.news);
+    let section = |line: digest::Line| match &*line.nodes {
+        "" => escape(&line.words, SECTION_BYTES),
+        // As code, so that a name's underscores make no italics.
+        nodes => escape(&format!("*{}:* `{}`", line.words, nodes.replace('`', "'")), SECTION_BYTES),
+    };
+    let example = alerts.first().filter(|alert| is_firing(alert) && alert.labels.contains_key("node"));
+    let example = example.map(|alert| format!("For example: {} {}", alert.summary, alert.advice));
+    let ranges = fold_hosts(digest::nodes(&alerts));
+    Text {
+        subject: digest::subject(&alerts),
+        // A cut range would name the wrong nodes.
+        gist: if ranges.len() < NOTIFICATION_BYTES / 2 { ranges } else { String::new() },
+        sections: digest::lines(alerts).into_iter().map(section).collect(),
+        notes: Vec::from_iter(example.map(|text| escape(&printable(text.trim_end()), NOTIFICATION_BYTES))),
+    }
 }
 
 /// The advice comes before the evidence, so that it is the last thing to be cut.
@@ -107,7 +139,10 @@ mod tests {
             body["blocks"][1]["text"]["text"],
             "3 nodes lost a GPU.\n*Next:* Pause the rollout.\n• All run 580.65.06.\n• They share rack r1."
         );
-        assert_eq!(body["blocks"][2]["elements"][0]["text"], "<http://fleet/alerts/a1|Open in Faultline>");
+        assert_eq!(
+            body["blocks"][2]["elements"][0]["text"],
+            "<http://fleet/alerts/a1?started=1767225600000000|Open in Faultline>"
+        );
     }
 
     #[test]

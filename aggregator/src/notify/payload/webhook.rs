@@ -3,20 +3,27 @@
 use faultline_proto::Alert;
 use serde_json::{Value, json};
 
-use super::{Message, annotations_of, is_firing, page_of, shared_node};
+use super::{Group, MOST_LISTED, Message, annotations_of, is_firing, page_of};
 use crate::notify::labels::{Labels, labels_of};
 
 /// Go's zero time, which stands for "not yet".
 const NO_END: &str = "0001-01-01T00:00:00Z";
+/// A digest repeats only this many of its open alerts, and only to show why it is not resolved.
+const STANDING_IN_DIGEST: usize = 8;
 
 pub(super) fn body(message: &Message, receiver: &str, dashboard_url: &str) -> Value {
-    let alerts: Vec<&Alert> = message.news.iter().chain(&message.standing).collect();
-    let group = alerts.first().map(|alert| group_labels(alert)).unwrap_or_default();
+    let standing = match message.group {
+        Group::Digest(_) if message.news.iter().any(is_firing) => &[],
+        _ => &message.standing[..],
+    };
+    let repeated = standing.len().min(if message.group == Group::Node { MOST_LISTED } else { STANDING_IN_DIGEST });
+    let alerts: Vec<&Alert> = message.news.iter().chain(&standing[..repeated]).collect();
+    let group = alerts.first().map(|alert| group_labels(&message.group, alert)).unwrap_or_default();
     let pairs: Vec<String> = group.iter().map(|(key, value)| format!("{key}={value:?}")).collect();
     json!({
         "version": "4",
         "groupKey": format!("{{}}:{{{}}}", pairs.join(", ")),
-        "truncatedAlerts": 0,
+        "truncatedAlerts": standing.len() - repeated,
         "status": if alerts.iter().any(|alert| is_firing(alert)) { "firing" } else { "resolved" },
         "receiver": receiver,
         "groupLabels": group,
@@ -40,10 +47,13 @@ fn entry(alert: &Alert, dashboard_url: &str) -> Value {
 }
 
 /// Incident tools key on the group, so it leaves out the severity, which can rise.
-fn group_labels(alert: &Alert) -> Labels {
+fn group_labels(group: &Group, alert: &Alert) -> Labels {
     let mut labels = labels_of(alert);
-    let shared = shared_node(alert).is_some();
-    labels.retain(|key, _| if shared { key == "alertname" || key == "node" } else { key != "severity" });
+    match group {
+        Group::Alert => drop(labels.remove("severity")),
+        Group::Node => labels.retain(|key, _| key == "alertname" || key == "node"),
+        Group::Digest(id) => labels = [("alertname".into(), alert.name.clone()), ("digest".into(), id.clone())].into(),
+    }
     labels
 }
 
@@ -72,7 +82,7 @@ mod tests {
             "commonLabels": labels, "commonAnnotations": annotations, "externalURL": "http://fleet",
             "alerts": [{
                 "status": "firing", "labels": labels, "annotations": annotations, "startsAt": "2026-01-01T00:00:00Z",
-                "endsAt": "0001-01-01T00:00:00Z", "generatorURL": "http://fleet/alerts/a1", "fingerprint": "a1",
+                "endsAt": "0001-01-01T00:00:00Z", "generatorURL": "http://fleet/alerts/a1?started=1767225600000000", "fingerprint": "a1",
             }],
         });
         assert_eq!(body(&Message { news: vec![burst("a1")], ..Message::default() }, "pager", "http://fleet"), expected);
@@ -81,7 +91,8 @@ mod tests {
     #[test]
     fn a_node_stays_firing_until_its_last_gpu_is_resolved() {
         let news = vec![resolved(gpu_alert("n1", 1), START)];
-        let mut message = Message { news, standing: vec![gpu_alert("n1", 2)], ..Message::default() };
+        let mut message =
+            Message { group: Group::Node, news, standing: vec![gpu_alert("n1", 2)], ..Message::default() };
         let partly = body(&message, "pager", "");
         assert_eq!((&partly["status"], &partly["alerts"][0]["status"]), (&json!("firing"), &json!("resolved")));
         assert_eq!(partly["commonLabels"].get("pci"), None);

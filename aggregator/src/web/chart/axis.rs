@@ -4,7 +4,7 @@ use faultline_proto::Time;
 use maud::{Markup, html};
 
 use super::percent;
-use crate::web::units;
+use crate::web::{period::Period, units};
 
 pub const MINUTE: i64 = 60;
 pub const HOUR: i64 = 60 * MINUTE;
@@ -33,20 +33,7 @@ const ROUND_STEPS: [i64; 20] = [
     7 * DAY,
 ];
 
-#[derive(Debug, Clone, Copy)]
-pub struct Period {
-    pub since: Time,
-    pub until: Time,
-}
-
 impl Period {
-    /// The times from the first to the last, and a margin of at least `least_seconds` on each side.
-    pub fn around(times: impl Iterator<Item = Time> + Clone, least_seconds: u64) -> Option<Self> {
-        let (first, last) = (times.clone().min()?, times.max()?);
-        let margin = (last.since(first) / 20).max(std::time::Duration::from_secs(least_seconds));
-        Some(Self { since: first - margin, until: last + margin })
-    }
-
     /// From 0 to 100.
     pub(super) fn x(self, time: Time) -> f64 {
         let length = self.until.since(self.since).as_secs_f64().max(1e-6);

@@ -3,18 +3,20 @@
 mod axis;
 mod counts;
 mod lines;
+mod readings;
 mod timeline;
 
 use faultline_proto::Estimate;
 use maud::{Markup, html};
 
 pub use self::{
-    axis::{Period, Scale},
+    axis::Scale,
     counts::{Buckets, fault_counts, strips},
-    lines::{LineChart, Series, evidence, rollout},
+    lines::{Series, evidence, rollout},
+    readings::reading_charts,
     timeline::job_timeline,
 };
-use super::units;
+use super::{period::Period, units};
 
 fn percent(value: f64) -> String {
     format!("{value:.2}%")

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use axum::extract::{Path, State};
+use axum::extract::Path;
 use faultline_proto::{
-    Alert, AlertStatus, Delivery, DeliveryState, Fault, GetAlertRequest, GetFaultRequest, ListDeliveriesRequest, Time,
+    Alert, AlertStatus, Delivery, DeliveryState, Fault, GetAlertRequest, GetAlertResponse, GetFaultRequest,
+    ListDeliveriesRequest, Mute, Time, parse::fold_hosts,
 };
 use futures_util::future::try_join_all;
 use maud::{Markup, Render, html};
@@ -12,28 +13,33 @@ use tonic::Status;
 
 use super::{faults, readings_around};
 use crate::{
-    App, query,
+    service::Queries,
     web::{
-        chart::{self, Buckets, Period},
-        layout::{Answer, found, page},
+        actions,
+        chart::{self, Buckets},
+        layout::{Answer, found, page, permitted},
         links,
         params::Params,
         parts::{self, Tone, card, link, mono},
+        period::Period,
         words,
     },
 };
 
 const MOST_FAULTS: usize = 10;
+const EPISODES_OPEN: usize = 5;
 const HOUR: Duration = Duration::from_secs(3600);
 
-pub async fn show(State(app): State<App>, Path(id): Path<String>) -> Answer {
-    let alert = query::alerts::get_alert(&app, GetAlertRequest { id: id.clone() }).await?.alert.unwrap_or_default();
+pub async fn show(queries: Queries, Path(id): Path<String>, params: Params) -> Answer {
+    let request = GetAlertRequest { id: id.clone(), started: params.parse("started")?.map(Time::from_micros) };
+    let GetAlertResponse { alert, episodes, mutes } = queries.get_alert(request).await?;
+    let alert = alert.unwrap_or_default();
     let related = related_faults(&alert);
     let (chart, readings, faults, deliveries) = tokio::try_join!(
-        evidence_chart(&app, &alert, &related),
-        readings(&app, &alert),
-        cited_faults(&app, &alert),
-        query::notifications::list_deliveries(&app, ListDeliveriesRequest { alert_id: id, limit: 20 }),
+        evidence_chart(&queries, &alert, &related),
+        readings(&queries, &alert),
+        permitted(cited_faults(&queries, &alert)),
+        queries.list_deliveries(ListDeliveriesRequest { alert_id: id, limit: 20 }),
     )?;
     let (name, resolved) = (words::alert(&alert.name), alert.status() == AlertStatus::Resolved);
     let title = html! {
@@ -42,27 +48,78 @@ pub async fn show(State(app): State<App>, Path(id): Path<String>) -> Answer {
     let under = html! {
         "Started " (parts::ago(alert.starts_at)) @if resolved { " · Resolved " (parts::ago(alert.ends_at)) } @else { " · Still firing" }
     };
-    let compare = alert.name.starts_with("Driver").then(|| parts::button("/drivers", "Compare driver versions"));
+    let by = alert.labels.get("attribute").map_or("", String::as_str);
+    let compare = (alert.name.starts_with("Driver") || !by.is_empty())
+        .then(|| parts::button(&links::with("/drivers", [("by", by)]), "Compare versions"));
+    let nodes = if alert.node_ranges.is_empty() { fold_hosts(&alert.nodes) } else { alert.node_ranges.clone() };
     let body = html! {
         (parts::heading(title, under, parts::maybe(compare)))
         p.lead { (alert.summary) }
-        (parts::callout(if resolved { Tone::Quiet } else { alert.severity().into() }, if resolved { "Nothing now. While it fired:" } else { "" }, &alert.advice))
+        (parts::callout(if resolved { Tone::Quiet } else { alert.severity().into() }, if resolved { "Nothing now. While it fired:" } else { "" }, parts::prose(&alert.advice)))
         div.split {
             div.stack {
-                (card("Evidence", "", html! { (chart) (parts::sentences(&alert.evidence)) }))
-                @if !faults.is_empty() {
-                    (card("Faults behind it", link(&related.changed(&[("view", "list")]), "All that match"), parts::fault_table(&faults)))
+                (card("Evidence", "", html! { (chart) (parts::sentences(&[&alert.evidence[..], &alert.job_evidence].concat())) }))
+                @if let Some(faults) = faults.filter(|faults| !faults.is_empty()) {
+                    (card("Some faults behind it", link(&related.changed(&[("view", "list")]), "All that match"), parts::fault_table(&faults)))
                 }
                 (readings)
             }
             div.stack {
+                @if alert.acknowledgement.is_some() || !mutes.is_empty() { (card("In hand", "", words_on(&alert, &mutes))) }
+                (actions::card(&queries, forms(&alert, &mutes, &nodes)))
                 (card("Details", "", details(&alert)))
-                @if !alert.nodes.is_empty() { (card("Nodes", "", parts::node_links(&alert.nodes))) }
+                @if !nodes.is_empty() {
+                    (card("Nodes", link(&links::with("/nodes", [("q", &*nodes)]), "List"), html! {
+                        @if alert.node_ranges.is_empty() { (parts::node_links(&alert.nodes)) } @else { p { (mono(&nodes)) } }
+                    }))
+                }
+                @if episodes.len() > 1 { (card("Each time that it fired", words::counted(episodes.len(), "time"), episode_rows(&episodes, &alert))) }
                 (card("Deliveries", "", delivery_rows(&deliveries.deliveries)))
             }
         }
     };
-    page(&app, "/alerts", name, body)
+    page(&queries, &params, "/alerts", name, body)
+}
+
+fn forms(alert: &Alert, mutes: &[Mute], nodes: &str) -> Vec<Markup> {
+    let mut forms = Vec::from_iter(mutes.iter().map(|mute| actions::unmute_form(alert, mute)));
+    if alert.status() == AlertStatus::Firing {
+        forms.insert(0, actions::acknowledge_form(alert));
+        forms.extend(mutes.is_empty().then(|| actions::mute_form(alert)));
+        forms.extend((!nodes.is_empty()).then(|| actions::maintenance_form(nodes, alert.nodes.len() == 1)));
+        let part = alert.labels.get("component").or(alert.labels.get("pci")).map_or("", String::as_str);
+        let node = alert.labels.get("node").filter(|_| ["GpuNeedsAction", "RepeatOffender"].contains(&&*alert.name));
+        forms.extend(node.map(|node| actions::clear_form(node, part)));
+    }
+    forms
+}
+
+/// What people have said of it.
+fn words_on(alert: &Alert, mutes: &[Mute]) -> Markup {
+    html! {
+        ul.rows {
+            @if let Some(word) = &alert.acknowledgement {
+                li { div.line { strong { "Acknowledged " (words::by(&word.by)) } span.end { (parts::ago(word.time)) } } p { (word.note) } }
+            }
+            @for mute in mutes {
+                li { div.line { strong { "Muted " (words::by(&mute.by)) } span.end { "ends " (parts::ago(mute.ends_at)) } } p { (mute.reason) } }
+            }
+        }
+    }
+}
+
+fn episode_rows(episodes: &[Alert], shown: &Alert) -> Markup {
+    let rows = |episodes: &[Alert]| {
+        html! {
+            ul.rows { @for episode in episodes { li { div.line {
+                @if episode.starts_at == shown.starts_at { strong { (parts::when(episode.starts_at)) } }
+                @else { (link(&links::episode(episode), parts::when(episode.starts_at))) }
+                span.end { (words::label(episode.status().name())) }
+            } } } }
+        }
+    };
+    let (latest, earlier) = episodes.split_at(episodes.len().min(EPISODES_OPEN));
+    html! { (rows(latest)) @if !earlier.is_empty() { details { summary { (words::count(earlier.len())) " earlier" } (rows(earlier)) } } }
 }
 
 /// The address of the faults that the alert's labels pick out, around its time.
@@ -78,14 +135,14 @@ fn related_faults(alert: &Alert) -> Params {
     let values = [
         ("since", (starts_at - before).to_string()),
         ("until", until.map(|until| until.to_string()).unwrap_or_default()),
-        ("kind", label("kind")),
+        ("kind", Some(label("kind")).filter(|kind| kind != "all").unwrap_or_default()),
         ("driver", label("driver_version")),
         ("node", label("node")),
     ];
     Params::new("/faults", values)
 }
 
-async fn evidence_chart(app: &App, alert: &Alert, related: &Params) -> Result<Markup, Status> {
+async fn evidence_chart(queries: &Queries, alert: &Alert, related: &Params) -> Result<Markup, Status> {
     if let Some(trail) = alert.trail.as_ref().filter(|trail| !trail.points.is_empty()) {
         return Ok(html! {
             (chart::evidence(trail, alert.starts_at, alert.ends_at.unwrap_or_else(Time::now), 170))
@@ -97,24 +154,23 @@ async fn evidence_chart(app: &App, alert: &Alert, related: &Params) -> Result<Ma
     let Some(filter) = filter else { return Ok(html! {}) };
     let buckets =
         Buckets::of(Period { since: filter.since.unwrap_or_default(), until: filter.until.unwrap_or_else(Time::now) });
-    let counts = query::faults::count_faults(app, buckets.request(filter)).await?.counts;
+    let counts = queries.count_faults(buckets.request(filter)).await?.counts;
     Ok(
         html! { @if !counts.is_empty() { (chart::fault_counts(&counts, buckets, related)) p.legend { (buckets.legend()) } } },
     )
 }
 
 /// What the GPUs were doing before an alert about one node.
-async fn readings(app: &App, alert: &Alert) -> Result<Markup, Status> {
+async fn readings(queries: &Queries, alert: &Alert) -> Result<Markup, Status> {
     let ([node], Some(starts_at)) = (&alert.nodes[..], alert.starts_at) else { return Ok(html! {}) };
     let pci = alert.labels.get("pci").map_or("", String::as_str);
-    readings_around(app, node, pci, (starts_at, "Alert"), HOUR).await
+    readings_around(queries, node, pci, (starts_at, "Alert"), HOUR).await
 }
 
 /// Leaves out those that retention has removed.
-async fn cited_faults(app: &App, alert: &Alert) -> Result<Vec<Fault>, Status> {
+async fn cited_faults(queries: &Queries, alert: &Alert) -> Result<Vec<Fault>, Status> {
     let requests = alert.fault_ids.iter().take(MOST_FAULTS).map(|id| GetFaultRequest { id: id.clone() });
-    let answers =
-        try_join_all(requests.map(|request| async { found(query::faults::get_fault(app, request).await) })).await?;
+    let answers = try_join_all(requests.map(|request| async { found(queries.get_fault(request).await) })).await?;
     let mut faults: Vec<Fault> = answers.into_iter().filter_map(|answer| answer?.fault).collect();
     faults.sort_by_key(|fault| std::cmp::Reverse(fault.time));
     Ok(faults)

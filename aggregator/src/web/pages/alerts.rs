@@ -1,11 +1,10 @@
 //! `/alerts`: those that fire, and those that have resolved.
 
-use axum::extract::State;
 use faultline_proto::{Alert, AlertStatus, ListAlertsRequest};
 use maud::{Markup, html};
 
 use crate::{
-    App, query,
+    service::Queries,
     web::{
         layout::{Answer, page},
         params::Params,
@@ -15,10 +14,13 @@ use crate::{
 };
 
 const PAGE: usize = 50;
+const MOST: u32 = 10_000;
 
-pub async fn show(State(app): State<App>, params: Params) -> Answer {
-    let request = ListAlertsRequest { since: Some(params.period("30d")?.since), limit: 10_000, ..Default::default() };
-    let alerts = query::alerts::list_alerts(&app, request).await?.alerts;
+pub async fn show(queries: Queries, params: Params) -> Answer {
+    let period = params.period("30d")?;
+    let (since, until) = (Some(period.since), (!params.get("until").is_empty()).then_some(period.until));
+    let request = ListAlertsRequest { since, until, limit: MOST, earlier_episodes: true, ..Default::default() };
+    let alerts = queries.list_alerts(request).await?.alerts;
     let mut choices: Vec<_> = alerts.iter().map(|alert| (alert.name.as_str(), words::alert(&alert.name))).collect();
     choices.push(("", "All"));
     choices.sort();
@@ -34,10 +36,14 @@ pub async fn show(State(app): State<App>, params: Params) -> Answer {
     let tally = format!("{} firing · {} resolved", words::count(firing.len()), words::count(resolved.len()));
     let body = html! {
         (parts::heading("Alerts", tally, parts::maybe((choices.len() > 2 || !name.is_empty()).then(|| parts::tabs(&params, "name", name, &choices)))))
+        @if alerts.len() == MOST as usize { p.muted { "These are the first " (words::count(MOST)) ". Choose a shorter period to see the others." } }
         (card("Firing", "", list(&params, "page", &firing, nothing_firing)?))
-        (card("Resolved", parts::periods(&params, "30d", &["24h", "7d", "30d", "365d"]), list(&params, "resolved_page", &resolved, nothing_resolved)?))
+        (card("Resolved", parts::periods(&params, "30d", &["24h", "7d", "30d", "365d"]), html! {
+            form.filters.even action="/alerts" { (parts::period_fields(&params, "30d")) (parts::hidden(&params, &["name"])) button { "Show" } }
+            (list(&params, "resolved_page", &resolved, nothing_resolved)?)
+        }))
     };
-    page(&app, "/alerts", "Alerts", body)
+    page(&queries, &params, "/alerts", "Alerts", body)
 }
 
 fn list(params: &Params, page_name: &str, alerts: &[Alert], when_empty: Markup) -> Result<Markup, tonic::Status> {

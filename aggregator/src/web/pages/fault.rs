@@ -2,16 +2,17 @@
 
 use std::time::Duration;
 
-use axum::extract::{Path, State};
+use axum::extract::Path;
 use faultline_proto::{Fault, Frame, GetFaultRequest, Occurrence};
 use maud::{Markup, Render, html};
 
 use super::readings_around;
 use crate::{
-    App, query,
+    service::Queries,
     web::{
         layout::{Answer, page},
         links,
+        params::Params,
         parts::{self, card, link, maybe, mono},
         words,
     },
@@ -19,9 +20,9 @@ use crate::{
 
 const AROUND: Duration = Duration::from_secs(1800);
 
-pub async fn show(State(app): State<App>, Path(id): Path<String>) -> Answer {
-    let fault = query::faults::get_fault(&app, GetFaultRequest { id }).await?.fault.unwrap_or_default();
-    let readings = readings_around(&app, &fault.node, &fault.pci, (fault.at(), "Fault"), AROUND).await?;
+pub async fn show(queries: Queries, Path(id): Path<String>, params: Params) -> Answer {
+    let fault = queries.get_fault(GetFaultRequest { id }).await?.fault.unwrap_or_default();
+    let readings = readings_around(&queries, &fault.node, &fault.pci, (fault.at(), "Fault"), AROUND).await?;
     let kind = words::kind(fault.kind());
     let job = fault.job.as_ref().filter(|job| !job.id.is_empty());
     let under =
@@ -30,13 +31,13 @@ pub async fn show(State(app): State<App>, Path(id): Path<String>) -> Answer {
     let body = html! {
         (parts::heading(html! { (kind) (parts::severity(fault.severity())) }, under, maybe(verdict)))
         p.lead { (fault.summary) }
-        (parts::callout(fault.severity().into(), words::action(fault.action()), &fault.advice))
+        (parts::callout(fault.severity().into(), words::action(fault.action()), parts::prose(&fault.advice)))
         div.split {
             div.stack {
                 @if !fault.excerpt.is_empty() { (card("Excerpt", mono(&located(&fault.path, fault.line)), parts::log("Excerpt", &fault.excerpt))) }
                 @if !fault.frames.is_empty() { (card("Stack", "Innermost first", stack(&fault.frames))) }
                 (readings)
-                @if fault.occurrences.len() > 1 { (card("Seen by", words::counted(fault.count, "occurrence"), occurrences(&fault.occurrences))) }
+                @if fault.occurrences.len() > 1 { (card("Seen by", format!("{} of {}", fault.occurrences.len(), words::counted(fault.count, "occurrence")), occurrences(&fault.occurrences))) }
             }
             div.stack {
                 (card("Where and when", "", whereabouts(&fault)))
@@ -47,7 +48,7 @@ pub async fn show(State(app): State<App>, Path(id): Path<String>) -> Answer {
             }
         }
     };
-    page(&app, "/faults", &words::dotted([&kind, &fault.node]), body)
+    page(&queries, &params, "/faults", &words::dotted([&kind, &fault.node]), body)
 }
 
 fn located(path: &str, line: Option<impl std::fmt::Display>) -> String {
@@ -84,6 +85,7 @@ fn whereabouts(fault: &Fault) -> Markup {
         ("Node", parts::node_link(&fault.node)),
         ("Read by", maybe(reporter.map(|reporter| parts::node_link(reporter)))),
         ("GPU", parts::gpu_link(&fault.pci, &fault.gpu_uuid)),
+        ("Part", mono(&fault.component)),
         ("Model", fault.gpu_model.render()),
         ("Driver", mono(&fault.driver_version)),
         ("Job", maybe((!job.id.is_empty()).then(|| link(&links::job(&job), &job.id)))),

@@ -1,18 +1,20 @@
 //! `/faults`: filters and text search, over groups or single faults.
 
-use axum::extract::State;
-use faultline_proto::{Blame, FaultFilter, FaultGroup, GroupFaultsRequest, Kind, ListFaultsRequest, Severity, Source};
+use faultline_proto::{
+    Blame, FaultFilter, FaultGroup, GroupFaultsRequest, Kind, ListFaultsRequest, Severity, Source,
+    parse::{self, GpuName},
+};
 use maud::{Markup, Render, html};
 use tonic::Status;
 
 use crate::{
-    App, query,
+    service::Queries,
     web::{
         chart::{self, Buckets},
         layout::{Answer, page},
         links,
         params::Params,
-        parts::{self, card, empty, link, mono},
+        parts::{self, Pages, card, empty, link, mono},
         words,
     },
 };
@@ -21,17 +23,16 @@ const DEFAULT_SPAN: &str = "7d";
 const PAGE: u32 = 50;
 const MOST_GROUPS: u32 = 1000;
 /// Filters that other pages link with, and for which the form has no field.
-const LINKED: [&str; 5] = ["fingerprint", "gpu", "pci", "source", "until"];
+const LINKED: [&str; 3] = ["fingerprint", "pci", "source"];
 
-pub async fn show(State(app): State<App>, params: Params) -> Answer {
+pub async fn show(queries: Queries, params: Params) -> Answer {
     let (filter, period) = (filter(&params)?, params.period(DEFAULT_SPAN)?);
     let buckets = Buckets::of(period);
     let view = params.or("view", if filter.fingerprint.is_empty() { "groups" } else { "list" });
     let results = async {
-        if view == "list" { list(&app, &params, &filter).await } else { groups(&app, &params, &filter).await }
+        if view == "list" { list(&queries, &params, &filter).await } else { groups(&queries, &params, &filter).await }
     };
-    let (counts, results) =
-        tokio::try_join!(query::faults::count_faults(&app, buckets.request(filter.clone())), results)?;
+    let (counts, results) = tokio::try_join!(queries.count_faults(buckets.request(filter.clone())), results)?;
     let total: u64 = counts.counts.iter().map(|count| count.faults).sum();
     let under = format!("{} since {}", words::counted(total, "fault"), words::full_time(period.since));
     let views = parts::tabs(&params, "view", view, &[("groups", "Grouped"), ("list", "One by one")]);
@@ -48,27 +49,30 @@ pub async fn show(State(app): State<App>, params: Params) -> Answer {
             })) }
         }
     };
-    page(&app, "/faults", "Faults", body)
+    page(&queries, &params, "/faults", "Faults", body)
 }
 
 pub(super) fn filter(params: &Params) -> Result<FaultFilter, Status> {
     let period = params.period(DEFAULT_SPAN)?;
-    let kinds: Result<_, _> = params.list("kind").iter().map(|name| name.parse::<Kind>().map(i32::from)).collect();
+    let GpuName { pci, board } = params.read("gpu", parse::gpu)?.unwrap_or_default();
+    let address = params.read("pci", |text| parse::pci(text).ok_or("expected an address such as 0000:3b:00.0"))?;
     Ok(FaultFilter {
         since: Some(period.since),
         // A node whose clock runs ahead must not have its faults hidden.
         until: (!params.get("until").is_empty()).then_some(period.until),
-        nodes: params.list("node"),
-        kinds: kinds.map_err(|error| Status::invalid_argument(error.to_string()))?,
+        nodes: params.hosts("node")?,
+        kinds: params.names::<Kind>("kind")?.into_iter().map(Into::into).collect(),
         driver_versions: params.list("driver"),
         job_id: params.get("job").to_owned(),
+        users: params.list("user"),
         fingerprint: params.get("fingerprint").to_owned(),
-        gpu_uuid: params.get("gpu").to_owned(),
-        pci: params.get("pci").to_owned(),
-        least_severity: params.parse::<Severity>("severity")?.unwrap_or_default().into(),
-        blame: params.parse::<Blame>("blame")?.unwrap_or_default().into(),
+        gpu_uuid: board,
+        pci: address.unwrap_or(pci),
+        least_severity: params.read("severity", parse::name::<Severity>)?.unwrap_or_default().into(),
+        blame: params.read("blame", parse::name::<Blame>)?.unwrap_or_default().into(),
         text: params.get("q").to_owned(),
-        source: params.parse::<Source>("source")?.unwrap_or_default().into(),
+        source: params.read("source", parse::name::<Source>)?.unwrap_or_default().into(),
+        ..FaultFilter::default()
     })
 }
 
@@ -82,38 +86,32 @@ fn form(params: &Params) -> Markup {
             (parts::select(params, "kind", "Kind", kinds))
             (parts::select(params, "severity", "Severity", severities))
             (parts::select(params, "blame", "Blame", Blame::ALL.iter().map(|blame| (blame.name(), words::label(blame.name())))))
-            (parts::text_field(params, "node", "Node", "Any"))
+            (parts::text_field(params, "node", "Node", "n[01-16]"))
+            (parts::text_field(params, "gpu", "GPU", "Address, serial, UUID"))
             (parts::text_field(params, "driver", "Driver", "Any"))
             (parts::text_field(params, "job", "Job", "Any"))
+            (parts::text_field(params, "user", "User", "Any"))
+            (parts::period_fields(params, DEFAULT_SPAN))
             (parts::hidden(params, &LINKED))
-            (parts::hidden(params, &["since", "view"]))
+            (parts::hidden(params, &["view"]))
             button { "Filter" }
         }
     }
 }
 
-async fn list(app: &App, params: &Params, filter: &FaultFilter) -> Result<Option<Markup>, Status> {
-    let page_token = params.get("after").to_owned();
-    let is_first_page = page_token.is_empty();
-    let page = query::faults::list_faults(
-        app,
-        ListFaultsRequest { filter: Some(filter.clone()), page_size: PAGE, page_token },
-    )
-    .await?;
-    Ok((!page.faults.is_empty()).then(|| {
-        html! {
-            (parts::fault_table(&page.faults))
-            div.pager {
-                @if !is_first_page { (parts::button(&params.changed(&[]), "Newest")) }
-                @if !page.next_page_token.is_empty() { (parts::button(&params.changed(&[("after", &page.next_page_token)]), "Older")) }
-            }
-        }
-    }))
+async fn list(queries: &Queries, params: &Params, filter: &FaultFilter) -> Result<Option<Markup>, Status> {
+    let pages = Pages::of(params);
+    let request = ListFaultsRequest { filter: Some(filter.clone()), page_size: PAGE, page_token: pages.token() };
+    let page = queries.list_faults(request).await?;
+    Ok((!page.faults.is_empty())
+        .then(|| html! { (parts::fault_table(&page.faults)) (pages.links(&page.next_page_token)) }))
 }
 
-async fn groups(app: &App, params: &Params, filter: &FaultFilter) -> Result<Option<Markup>, Status> {
-    let request = GroupFaultsRequest { filter: Some(filter.clone()), limit: MOST_GROUPS };
-    let groups = query::faults::group_faults(app, request).await?.groups;
+async fn groups(queries: &Queries, params: &Params, filter: &FaultFilter) -> Result<Option<Markup>, Status> {
+    // A group costs by its nodes, so only the pages so far are asked for, and one group to show that more follow.
+    let pages = params.parse::<u32>("page")?.unwrap_or(1).clamp(1, MOST_GROUPS / PAGE);
+    let request = GroupFaultsRequest { filter: Some(filter.clone()), limit: (pages * PAGE + 1).min(MOST_GROUPS) };
+    let groups = queries.group_faults(request).await?.groups;
     let (shown, pager) = parts::paged(params, "page", &groups, PAGE as usize)?;
     let columns = [
         ("Crash", "grow"),

@@ -1,19 +1,17 @@
 //! `/gpus/UUID`: one GPU, in whichever slots it has been.
 
-use std::cmp::Reverse;
-
-use axum::extract::{Path, State};
+use axum::extract::Path;
 use faultline_proto::{
-    Fault, FaultFilter, GetGpuRequest, GetNodeRequest, Gpu, GpuPlacement, GpuSample, ListGpuMetricsRequest,
+    FaultFilter, GetGpuRequest, GetNodeRequest, Gpu, GpuPlacement, GpuSample, ListGpuMetricsRequest,
 };
 use maud::{Markup, Render, html};
-use tonic::Status;
 
-use super::{newest_faults, readings_in, state};
+use super::{last_readings, newest_faults, readings_in, state};
 use crate::{
-    App, query,
+    service::Queries,
     web::{
-        layout::{Answer, found, page},
+        actions, chart,
+        layout::{Answer, found, page, permitted},
         links,
         params::Params,
         parts::{self, Tone, card, maybe, mono},
@@ -22,25 +20,28 @@ use crate::{
 };
 
 const MOST_FAULTS: u32 = 10;
-const MOST_PLACEMENTS: usize = 8;
 
-pub async fn show(State(app): State<App>, Path(uuid): Path<String>, params: Params) -> Answer {
+pub async fn show(queries: Queries, Path(uuid): Path<String>, params: Params) -> Answer {
     let period = params.period("24h")?;
-    let answer = query::fleet::get_gpu(&app, GetGpuRequest { gpu_uuid: uuid.clone() }).await?;
+    let answer = queries.get_gpu(GetGpuRequest { gpu_uuid: uuid.clone() }).await?;
     let (gpu, slot) = (answer.gpu.unwrap_or_default(), answer.placements.last().cloned().unwrap_or_default());
+    let uuid = gpu.uuid.clone();
     let request = ListGpuMetricsRequest { gpu_uuid: uuid.clone(), ..readings_in(period) };
-    let (node, faults, readings) = tokio::try_join!(
-        async { found(query::fleet::get_node(&app, GetNodeRequest { node: slot.node.clone() }).await) },
-        faults(&app, &uuid, &answer.placements, FaultFilter::default(), MOST_FAULTS),
-        query::fleet::list_gpu_metrics(&app, request),
+    let own = FaultFilter { gpu_uuid: uuid.clone(), ..FaultFilter::default() };
+    let (node, faults, readings, latest) = tokio::try_join!(
+        async { found(queries.get_node(GetNodeRequest { node: slot.node.clone() }).await) },
+        permitted(newest_faults(&queries, own, MOST_FAULTS)),
+        queries.list_gpu_metrics(request),
+        last_readings(&queries, "", &uuid),
     )?;
     let node = node.and_then(|answer| answer.node).unwrap_or_default();
-    let is_in_place = state(&node).gpus.iter().any(|other| other.uuid == uuid);
-    let need =
-        node.needs.iter().find(|need| need.gpu_uuid == uuid || (need.gpu_uuid.is_empty() && need.pci == slot.pci));
+    let is_in_place = slot.until.is_none() && slot.missing_since.is_none();
+    let is_of_its_slot = |pci: &str| slot.until.is_none() && pci == slot.pci;
+    let need = node.needs.iter().find(|it| it.gpu_uuid == uuid || (it.gpu_uuid.is_empty() && is_of_its_slot(&it.pci)));
     let title = html! {
         (if gpu.model.is_empty() { "GPU" } else { &gpu.model })
         @if let Some(need) = need { (parts::badge(need.severity().into(), "needs_action")) }
+        @if slot.until.is_some() { (parts::badge(Tone::Quiet, "removed")) }
         @if state(&node).simulated { (parts::badge(Tone::Info, "simulated")) }
     };
     let under = html! { (if is_in_place { "In " } else { "Last seen in " }) (parts::node_link(&slot.node)) " at " (mono(&slot.pci)) };
@@ -50,43 +51,34 @@ pub async fn show(State(app): State<App>, Path(uuid): Path<String>, params: Para
         @if let Some(need) = need { (parts::callout(need.severity().into(), words::action(need.action()), &need.reason)) }
         div.split {
             div.stack {
-                (parts::latest_faults(&faults, &all_faults))
-                (card("Readings", parts::periods(&params, "24h", &["1h", "24h", "7d", "30d"]), parts::reading_charts(&readings, period, None)))
+                @if let Some(faults) = &faults { (parts::latest_faults(faults, &all_faults)) }
+                (card("Readings", parts::periods(&params, "24h", &["1h", "24h", "7d", "30d"]), chart::reading_charts(&readings, period, None)))
             }
             div.stack {
+                (actions::card(&queries, need.map(|need| actions::clear_form(&need.node, need.part()))))
                 (card("Identity", "", identity(&gpu, if is_in_place { &state(&node).driver_version } else { "" })))
-                @if let Some(sample) = readings.samples.last() { (card("Counters", parts::ago(sample.time), counters(sample))) }
+                @if let Some(sample) = latest.last() { (card("Counters", parts::ago(sample.time), counters(sample))) }
                 (card("Where it has been", "", html! {
                     ul.rows { @for slot in answer.placements.iter().rev() { li {
                         div.line { (parts::node_link(&slot.node)) (mono(&slot.pci)) }
-                        p { "From " (parts::when(slot.first_seen)) }
+                        p { (stay(slot)) }
+                        @if !slot.replaced_by.is_empty() { p { (parts::link(&links::gpu(&slot.replaced_by), "Its successor")) } }
                     } } }
                 }))
             }
         }
     };
-    page(&app, "/nodes", &words::dotted([&slot.node, &slot.pci]), body)
+    page(&queries, &params, "/nodes", &words::dotted([&slot.node, &slot.pci]), body)
 }
 
-/// Its newest faults. A kernel line may give only an address, so those of its slots count too, while it held them.
-pub(super) async fn faults(
-    app: &App,
-    uuid: &str,
-    placements: &[GpuPlacement],
-    filter: FaultFilter,
-    most: u32,
-) -> Result<Vec<Fault>, Status> {
-    let mut faults = newest_faults(app, FaultFilter { gpu_uuid: uuid.to_owned(), ..filter.clone() }, most).await?;
-    let mut until = None;
-    for slot in placements.iter().rev().take(MOST_PLACEMENTS).filter(|slot| !slot.pci.is_empty()) {
-        let (nodes, pci, since) = (vec![slot.node.clone()], slot.pci.clone(), slot.first_seen);
-        let in_slot = newest_faults(app, FaultFilter { nodes, pci, since, until, ..filter.clone() }, most).await?;
-        faults.extend(in_slot.into_iter().filter(|fault| fault.gpu_uuid.is_empty()));
-        until = since;
+/// As in "From 2026-01-03 10:15:00 to 2026-02-01 09:00:00".
+pub(super) fn stay(slot: &GpuPlacement) -> String {
+    let from = format!("From {}", words::full_time(slot.since.or(slot.first_seen).unwrap_or_default()));
+    match (slot.until, slot.missing_since) {
+        (Some(until), _) => format!("{from} to {}", words::full_time(until)),
+        (None, Some(since)) => format!("{from}, and missing since {}", words::full_time(since)),
+        (None, None) => from,
     }
-    faults.sort_by_key(|fault| Reverse(fault.time));
-    faults.truncate(most as usize);
-    Ok(faults)
 }
 
 fn identity(gpu: &Gpu, driver_version: &str) -> Markup {
@@ -95,6 +87,7 @@ fn identity(gpu: &Gpu, driver_version: &str) -> Markup {
         ("UUID", mono(&gpu.uuid)),
         ("Vendor", gpu.vendor().name().to_uppercase().render()),
         ("VBIOS", mono(&gpu.vbios)),
+        ("Part number", mono(&gpu.board_part)),
         ("Memory", maybe(gpu.memory_total_bytes.map(units::bytes))),
         ("Driver", mono(driver_version)),
         ("MIG instances", maybe((!gpu.mig_uuids.is_empty()).then_some(gpu.mig_uuids.len()))),

@@ -8,6 +8,7 @@ pub mod faults;
 pub mod fleet;
 pub mod gpu;
 pub mod job;
+pub mod jobs;
 pub mod node;
 pub mod nodes;
 pub mod report;
@@ -17,20 +18,21 @@ pub mod vendor_report;
 use std::{sync::LazyLock, time::Duration};
 
 use faultline_proto::{
-    Fault, FaultFilter, ListFaultsRequest, ListGpuMetricsRequest, ListNodesRequest, Node, NodeState, NodeStatus, Time,
+    Fault, FaultFilter, GpuSample, ListFaultsRequest, ListGpuMetricsRequest, ListNodesRequest, Node, NodeState,
+    NodeStatus, Time,
 };
 use maud::{Markup, html};
 use tonic::Status;
 
-use super::{chart::Period, parts};
-use crate::{App, query};
+use super::{chart, parts, period::Period};
+use crate::service::Queries;
 
 /// Every node, without its list of GPUs.
-async fn all_nodes(app: &App, include_retired: bool) -> Result<Vec<Node>, Status> {
+async fn all_nodes(queries: &Queries, include_retired: bool) -> Result<Vec<Node>, Status> {
     let mut request = ListNodesRequest { include_retired, omit_gpus: true, page_size: 20_000, ..Default::default() };
     let mut nodes = Vec::new();
     loop {
-        let page = query::fleet::list_nodes(app, request.clone()).await?;
+        let page = queries.list_nodes(request.clone()).await?;
         nodes.extend(page.nodes);
         if page.next_page_token.is_empty() {
             return Ok(nodes);
@@ -39,14 +41,14 @@ async fn all_nodes(app: &App, include_retired: bool) -> Result<Vec<Node>, Status
     }
 }
 
-async fn newest_faults(app: &App, filter: FaultFilter, page_size: u32) -> Result<Vec<Fault>, Status> {
+async fn newest_faults(queries: &Queries, filter: FaultFilter, page_size: u32) -> Result<Vec<Fault>, Status> {
     let request = ListFaultsRequest { filter: Some(filter), page_size, ..Default::default() };
-    Ok(query::faults::list_faults(app, request).await?.faults)
+    Ok(queries.list_faults(request).await?.faults)
 }
 
 /// A card of one GPU's readings, or with no `pci` of all the node's, on each side of a labelled moment.
 async fn readings_around(
-    app: &App,
+    queries: &Queries,
     node: &str,
     pci: &str,
     moment: (Time, &str),
@@ -57,13 +59,18 @@ async fn readings_around(
     }
     let (time, _) = moment;
     let period = Period { since: time - margin, until: Time::now().clamp(time, time + margin) };
-    let readings = query::fleet::list_gpu_metrics(
-        app,
-        ListGpuMetricsRequest { node: node.to_owned(), pci: pci.to_owned(), ..readings_in(period) },
-    )
-    .await?;
+    let readings = queries
+        .list_gpu_metrics(ListGpuMetricsRequest { node: node.to_owned(), pci: pci.to_owned(), ..readings_in(period) })
+        .await?;
     let title = if pci.is_empty() { "The node's GPUs around that moment" } else { "The GPU around that moment" };
-    Ok(parts::card(title, parts::mono(pci), parts::reading_charts(&readings, period, Some(moment))))
+    Ok(parts::card(title, parts::mono(pci), chart::reading_charts(&readings, period, Some(moment))))
+}
+
+/// The last reading of a board, or of each board that a node has held, whatever period a page shows.
+async fn last_readings(queries: &Queries, node: &str, gpu_uuid: &str) -> Result<Vec<GpuSample>, Status> {
+    let (node, gpu_uuid) = (node.to_owned(), gpu_uuid.to_owned());
+    let request = ListGpuMetricsRequest { node, gpu_uuid, latest: true, ..Default::default() };
+    Ok(queries.list_gpu_metrics(request).await?.samples)
 }
 
 /// Asks for about as many readings as a chart has room for.
@@ -78,10 +85,11 @@ fn state(node: &Node) -> &NodeState {
 }
 
 /// Statuses, from the one that most needs a person.
-const BY_URGENCY: [NodeStatus; 7] = [
+const BY_URGENCY: [NodeStatus; 8] = [
     NodeStatus::NeedsAction,
     NodeStatus::Silent,
     NodeStatus::Blind,
+    NodeStatus::Unknown,
     NodeStatus::Maintenance,
     NodeStatus::Healthy,
     NodeStatus::Imported,

@@ -2,15 +2,14 @@
 
 use std::{cmp::Reverse, collections::BTreeSet};
 
-use axum::extract::State;
-use faultline_proto::{Node, NodeStatus};
-use maud::{Markup, Render, html};
-use tonic::Status;
+use faultline_proto::{Node, NodeStatus, parse::fold_hosts};
+use maud::{Markup, html};
 
 use super::{BY_URGENCY, all_nodes, state, urgency};
 use crate::{
-    App,
+    service::Queries,
     web::{
+        actions,
         layout::{Answer, page},
         params::Params,
         parts::{self, Tone, empty, link, maybe, mono},
@@ -20,12 +19,21 @@ use crate::{
 
 const PAGE: usize = 100;
 
-pub async fn show(State(app): State<App>, params: Params) -> Answer {
-    let statuses: Result<Vec<NodeStatus>, _> = params.list("status").iter().map(|name| name.parse()).collect();
-    let statuses = statuses.map_err(|error| Status::invalid_argument(error.to_string()))?;
-    let nodes = all_nodes(&app, statuses.contains(&NodeStatus::Retired)).await?;
-    let mut chosen: Vec<&Node> =
-        nodes.iter().filter(|node| has_status(node, &statuses) && matches(node, &params)).collect();
+pub async fn show(queries: Queries, params: Params) -> Answer {
+    let statuses = params.names::<NodeStatus>("status")?;
+    let nodes = all_nodes(&queries, statuses.contains(&NodeStatus::Retired)).await?;
+    let names = BTreeSet::from_iter([params.hosts("q")?, params.hosts("node")?].concat());
+    // One name can be a part of many.
+    let part = names.first().filter(|_| names.len() == 1 && !params.get("q").contains('[')).map(|it| it.to_lowercase());
+    let is_named = |name: &String| {
+        names.is_empty() || names.contains(name) || part.as_ref().is_some_and(|part| name.to_lowercase().contains(part))
+    };
+    let has_status = |node: &Node| statuses.is_empty() || statuses.iter().any(|status| node.has_status(*status));
+    let wanted = ["rack", "driver", "model"].map(|name| params.get(name));
+    let is_chosen = |node: &&Node| has_status(node) && is_named(&state(node).node) && matches(node, wanted);
+    let mut chosen: Vec<&Node> = nodes.iter().filter(is_chosen).collect();
+    let few = (chosen.len() < nodes.len() && chosen.len() <= PAGE)
+        .then(|| fold_hosts(chosen.iter().map(|it| &state(it).node)));
     chosen.sort_by_key(|node| (urgency(node), Reverse(node.recent_faults)));
     let (shown, pager) = parts::paged(&params, "page", &chosen, PAGE)?;
     let columns = [
@@ -48,25 +56,17 @@ pub async fn show(State(app): State<App>, params: Params) -> Answer {
                 @if chosen.is_empty() { (empty("No nodes match", html! { (link("/nodes", "Show them all")) "." })) }
                 @else { (parts::table(columns, shown.iter().map(|node| row(node)))) (pager) }
             }
+            (actions::card(&queries, [actions::maintenance_form(&few.unwrap_or_default(), false)]))
         }
     };
-    page(&app, "/nodes", "Nodes", body)
+    page(&queries, &params, "/nodes", "Nodes", body)
 }
 
-/// A node has one status, but it can be blind or need action under another.
-fn has_status(node: &Node, statuses: &[NodeStatus]) -> bool {
-    statuses.is_empty()
-        || statuses.contains(&node.status())
-        || (statuses.contains(&NodeStatus::Blind) && state(node).failed_sources().next().is_some())
-        || (statuses.contains(&NodeStatus::NeedsAction) && !node.needs.is_empty())
-}
-
-fn matches(node: &Node, params: &Params) -> bool {
+/// `wanted` is a rack, a driver and a model, each of which can be empty.
+fn matches(node: &Node, wanted: [&str; 3]) -> bool {
     let state = state(node);
-    let fields =
-        [("rack", state.rack().unwrap_or_default()), ("driver", &state.driver_version), ("model", &state.gpu_model)];
-    state.node.to_lowercase().contains(&params.get("q").to_lowercase())
-        && fields.iter().all(|&(name, value)| params.or(name, value) == value)
+    let values = [state.rack().unwrap_or_default(), &state.driver_version, &state.gpu_model];
+    wanted.into_iter().zip(values).all(|(wanted, value)| wanted.is_empty() || wanted == value)
 }
 
 fn form<'a>(params: &Params, nodes: &'a [Node]) -> Markup {
@@ -77,7 +77,7 @@ fn form<'a>(params: &Params, nodes: &'a [Node]) -> Markup {
     let statuses = BY_URGENCY.map(|status| (status.name(), words::label(status.name())));
     html! {
         form.filters action="/nodes" {
-            (parts::text_field(params, "q", "Name", "Any part of it"))
+            (parts::text_field(params, "q", "Name", "A part of it, or n[01-16]"))
             (parts::select(params, "status", "Status", statuses.into_iter().chain([("silent,blind", "Silent or blind".to_owned())])))
             (parts::select(params, "model", "GPU model", choices(|node| &state(node).gpu_model)))
             (parts::select(params, "driver", "Driver", choices(|node| &state(node).driver_version)))
@@ -92,7 +92,10 @@ fn row(node: &Node) -> [Markup; 7] {
     let lost = state.losses.values().fold(0u64, |sum, &count| sum.saturating_add(count));
     let name = html! {
         div.line { (parts::node_link(&state.node)) @if state.simulated { small.muted { "simulated" } } }
-        @for need in &node.needs { p { (words::action(need.action())) ": " (words::kind(need.kind())) " " (mono(&need.pci)) } }
+        @if !node.reason.is_empty() { p { (words::sentence(&node.reason)) } }
+        @for need in &node.needs { p { (words::action(need.action())) ": " (words::kind(need.kind())) " " (mono(need.part())) } }
+        @if node.silent && node.status() != NodeStatus::Silent { p { "Its agent has stopped reporting." } }
+        @if !node.storage_outages.is_empty() { p { "Shared storage is failing it: " (node.storage_outages.join(", ")) } }
         @for source in state.failed_sources() { p.clamp { (source.name) ": " (source.reason) } }
         @if lost > 0 { p { (parts::badge(Tone::Quiet, &format!("{} discarded or missed", words::count(lost)))) } }
     };
@@ -102,7 +105,7 @@ fn row(node: &Node) -> [Markup; 7] {
         maybe(state.gpu_count.filter(|&count| count > 0).map(|count| format!("{count} × {}", state.gpu_model))),
         mono(&state.driver_version),
         maybe(state.rack()),
-        words::count(node.recent_faults).render(),
+        maybe(node.recent_faults.map(words::count)),
         parts::ago(state.time),
     ]
 }

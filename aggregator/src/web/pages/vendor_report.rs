@@ -2,88 +2,143 @@
 //!
 //! It leaves the site, so it cites only the kernel and the device, and no job's output, name or user.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
-use axum::{
-    extract::{Path, State},
-    response::IntoResponse,
-};
+use axum::{extract::Path, response::IntoResponse};
 use faultline_proto::{
-    Fault, FaultFilter, GetGpuRequest, GetNodeRequest, Gpu, GpuSample, ListGpuMetricsRequest, NodeState, Source, Time,
-    text::printable,
+    Blame, Event, Fault, FaultFilter, GetGpuRequest, GetNodeRequest, Gpu, GpuPlacement, ListFaultsRequest,
+    ListGpuMetricsRequest, Severity, Source, Time, text::printable,
 };
+use futures_util::future::try_join_all;
 use tonic::Status;
 
-use super::{gpu, newest_faults};
+use super::{gpu, last_readings};
 use crate::{
-    App, query,
-    web::{layout::Answer, parts, words},
+    service::Queries,
+    web::{layout::Answer, words},
 };
 
+/// Of each source and severity, so that no flood of corrected errors can hide a grave one.
 const MOST_FAULTS: u32 = 1000;
-const MOST_QUOTED: usize = 20;
-const COUNTERS_WITHIN: Duration = Duration::from_secs(90 * 86_400);
-const TRUSTED: [Source; 2] = [Source::Kernel, Source::Device];
+const QUOTED_OF_A_CODE: usize = 3;
+const MOST_BOARDS: usize = 64;
+const COUNTERS_WITHIN: Duration = Duration::from_secs(1000 * 86_400);
 
-pub async fn of_gpu(State(app): State<App>, Path(uuid): Path<String>) -> Answer {
-    let answer = query::fleet::get_gpu(&app, GetGpuRequest { gpu_uuid: uuid.clone() }).await?;
-    let slot = answer.placements.last().cloned().unwrap_or_default();
-    let mut report = Report::about(&node_state(&app, &slot.node).await?);
-    let samples = samples(&app, ListGpuMetricsRequest { gpu_uuid: uuid.clone(), ..Default::default() }).await?;
-    report.gpu(&answer.gpu.unwrap_or_default(), samples.last());
-    for slot in &answer.placements {
-        report.fact(
-            "Installed",
-            &format!("{} at {}, from {}", slot.node, slot.pci, words::full_time(slot.first_seen.unwrap_or_default())),
-        );
-    }
-    let mut faults = Vec::new();
-    for source in TRUSTED {
-        let filter = FaultFilter { source: source.into(), ..Default::default() };
-        faults.extend(gpu::faults(&app, &uuid, &answer.placements, filter, MOST_FAULTS).await?);
-    }
-    report.finish(faults)
+struct Board {
+    gpu: Gpu,
+    stays: Vec<GpuPlacement>,
+    /// By name: the highest, and the latest. The driver counts from zero at each boot.
+    counters: BTreeMap<String, (u64, Option<u64>)>,
 }
 
-pub async fn of_node(State(app): State<App>, Path(name): Path<String>) -> Answer {
-    let state = node_state(&app, &name).await?;
-    let mut report = Report::about(&state);
-    let samples = samples(&app, ListGpuMetricsRequest { node: name.clone(), ..Default::default() }).await?;
-    let latest = parts::latest_readings(&samples);
-    for gpu in &state.gpus {
-        report.gpu(gpu, latest.get(&*gpu.pci).copied().filter(|sample| sample.gpu_uuid == gpu.uuid));
-    }
-    let mut faults = Vec::new();
-    for source in TRUSTED {
-        let filter = FaultFilter { nodes: vec![name.clone()], source: source.into(), ..Default::default() };
-        faults.extend(newest_faults(&app, filter, MOST_FAULTS).await?);
-    }
-    report.finish(faults)
+pub async fn of_gpu(queries: Queries, Path(name): Path<String>) -> Answer {
+    let board = Board::named(&queries, &name).await?;
+    let filter = FaultFilter { gpu_uuid: board.gpu.uuid.clone(), ..Default::default() };
+    let (faults, is_whole) = faults(&queries, filter).await?;
+    let node = board.stays.last().map(|stay| stay.node.clone()).unwrap_or_default();
+    let state = queries.get_node(GetNodeRequest { node }).await?.node.and_then(|node| node.state);
+    let mut report = Report::new(state.is_some_and(|state| state.simulated));
+    report.board(&board, faults.iter().collect());
+    report.finish(is_whole)
 }
 
-async fn node_state(app: &App, name: &str) -> Result<NodeState, Status> {
-    let answer = query::fleet::get_node(app, GetNodeRequest { node: name.to_owned() }).await?;
-    Ok(answer.node.and_then(|node| node.state).unwrap_or_default())
+pub async fn of_node(queries: Queries, Path(name): Path<String>) -> Answer {
+    let answer = queries.get_node(GetNodeRequest { node: name.clone() }).await?;
+    let state = answer.node.and_then(|node| node.state).unwrap_or_default();
+    let past = answer.history.iter().rev().filter_map(|line| match &line.event {
+        Some(Event::Node(state)) => Some(state),
+        _ => None,
+    });
+    let mut seen = BTreeSet::new();
+    let listed = [&state].into_iter().chain(past).flat_map(|state| &state.gpus).map(|gpu| gpu.uuid.as_str());
+    let uuids = Vec::from_iter(listed.filter(|uuid| !uuid.is_empty() && seen.insert(*uuid)).take(MOST_BOARDS));
+    let boards = try_join_all(uuids.into_iter().map(|uuid| Board::named(&queries, uuid))).await?;
+    let (faults, is_whole) = faults(&queries, FaultFilter { nodes: vec![name], ..Default::default() }).await?;
+
+    let mut report = Report::new(state.simulated);
+    report.fact("Host", &state.node);
+    report.fact("Driver now", &state.driver_version);
+    report.fact("Kernel now", &state.kernel_release);
+    let mut parts = Vec::from_iter(boards.iter().map(|board| (Some(board), Vec::new())).chain([(None, Vec::new())]));
+    for fault in &faults {
+        let owner = boards.iter().position(|board| board.had(fault)).unwrap_or(boards.len());
+        parts[owner].1.push(fault);
+    }
+    parts.sort_by_key(|(_, faults)| Reverse(faults.iter().map(|fault| gravity(fault)).max()));
+    for (board, faults) in parts {
+        match board {
+            Some(board) => report.board(board, faults),
+            None if faults.is_empty() && !boards.is_empty() => {}
+            None => {
+                report.section("The host, and faults that name no known board");
+                report.evidence(faults);
+            }
+        }
+    }
+    report.finish(is_whole)
 }
 
-async fn samples(app: &App, request: ListGpuMetricsRequest) -> Result<Vec<GpuSample>, Status> {
-    let request = ListGpuMetricsRequest { since: Some(Time::now() - COUNTERS_WITHIN), step_seconds: 86_400, ..request };
-    Ok(query::fleet::list_gpu_metrics(app, request).await?.samples)
+impl Board {
+    async fn named(queries: &Queries, name: &str) -> Result<Self, Status> {
+        let answer = queries.get_gpu(GetGpuRequest { gpu_uuid: name.to_owned() }).await?;
+        let (gpu, since) = (answer.gpu.unwrap_or_default(), Some(Time::now() - COUNTERS_WITHIN));
+        let request = ListGpuMetricsRequest { gpu_uuid: gpu.uuid.clone(), since, ..Default::default() };
+        let (peaks, latest) =
+            tokio::try_join!(queries.list_gpu_metrics(request), last_readings(queries, "", &gpu.uuid))?;
+        let mut counters = BTreeMap::<String, (u64, Option<u64>)>::new();
+        for (name, count) in peaks.samples.iter().chain(&latest).flat_map(gpu::totals) {
+            let (highest, _) = counters.entry(name.to_owned()).or_default();
+            *highest = count.max(*highest);
+        }
+        for (name, count) in latest.last().into_iter().flat_map(gpu::totals) {
+            counters.entry(name.to_owned()).or_default().1 = Some(count);
+        }
+        Ok(Self { gpu, stays: answer.placements, counters })
+    }
+
+    fn had(&self, fault: &Fault) -> bool {
+        fault.gpu_uuid == self.gpu.uuid || self.stays.iter().any(|stay| stay.had(fault))
+    }
+}
+
+/// What the kernel and the devices reported, oldest first, and whether that is all of it.
+async fn faults(queries: &Queries, filter: FaultFilter) -> Result<(Vec<Fault>, bool), Status> {
+    let (mut faults, mut is_whole) = (BTreeMap::new(), true);
+    for source in [Source::Kernel, Source::Device] {
+        for severity in [Severity::Unspecified, Severity::Warning, Severity::Critical] {
+            let filter = Some(FaultFilter { source: source.into(), least_severity: severity.into(), ..filter.clone() });
+            let page =
+                queries.list_faults(ListFaultsRequest { filter, page_size: MOST_FAULTS, ..Default::default() }).await?;
+            faults.extend(page.faults.into_iter().map(|fault| ((fault.time, fault.id.clone()), fault)));
+            if page.next_page_token.is_empty() {
+                break;
+            }
+            is_whole = false;
+        }
+    }
+    // An application's bad pointer is logged by the kernel too, and is no ground for a return.
+    Ok((faults.into_values().filter(|fault| fault.blame() != Blame::Application).collect(), is_whole))
+}
+
+fn gravity(fault: &Fault) -> impl Ord + use<> {
+    (fault.severity, fault.action)
 }
 
 struct Report(Vec<String>);
 
 impl Report {
-    fn about(node: &NodeState) -> Self {
-        let mut report = Self(vec![format!("GPU fault report, {} UTC", words::full_time(Time::now()))]);
-        if node.simulated {
-            report.0.push("SIMULATED: this hardware does not exist.".to_owned());
-        }
-        report.section("Host");
-        report.fact("Name", &node.node);
-        report.fact("Driver", &node.driver_version);
-        report.fact("Kernel", &node.kernel_release);
-        report
+    fn new(is_simulated: bool) -> Self {
+        let title = format!("GPU fault report, {} UTC", words::full_time(Time::now()));
+        Self(
+            [title]
+                .into_iter()
+                .chain(is_simulated.then(|| "SIMULATED: this hardware does not exist.".into()))
+                .collect(),
+        )
     }
 
     fn section(&mut self, title: &str) {
@@ -94,40 +149,63 @@ impl Report {
         self.0.extend((!value.is_empty()).then(|| format!("  {label:<24} {value}")));
     }
 
-    fn gpu(&mut self, gpu: &Gpu, latest: Option<&GpuSample>) {
-        self.section(&format!("GPU {}", gpu.pci));
-        self.fact("Model", &gpu.model);
-        self.fact("Serial", if gpu.serial.is_empty() { "not reported by the device" } else { &gpu.serial });
-        self.fact("UUID", &gpu.uuid);
+    fn board(&mut self, Board { gpu, stays, counters }: &Board, faults: Vec<&Fault>) {
+        let serial = if gpu.serial.is_empty() { "no serial reported" } else { &gpu.serial };
+        self.section(&format!("GPU {}", words::dotted([&gpu.model, serial, &gpu.uuid])));
+        self.evidence(faults);
+        self.0.push(String::new());
+        self.fact("Part number", &gpu.board_part);
         self.fact("VBIOS", &gpu.vbios);
-        for (name, count) in latest.into_iter().flat_map(gpu::totals) {
-            self.fact(name, &count.to_string());
+        for stay in stays.iter().rev() {
+            let label = if stay.until.is_some() {
+                "Removed from"
+            } else if stay.missing_since.is_some() {
+                "Missing from"
+            } else {
+                "Installed"
+            };
+            self.fact(label, &format!("{} at {}. {}", stay.node, stay.pci, gpu::stay(stay)));
+            self.fact("  Drivers there", &stay.driver_versions.join(", "));
+            self.fact("  Last kernel there", &stay.kernel_release);
+        }
+        for (name, (highest, latest)) in counters {
+            let since = latest
+                .filter(|latest| latest < highest)
+                .map(|it| format!(" at its highest, and {it} since it was last reset"));
+            self.fact(name, &format!("{highest}{}", since.unwrap_or_default()));
         }
     }
 
-    fn finish(mut self, mut faults: Vec<Fault>) -> Answer {
-        // An application's bad pointer is logged by the kernel too, and is no ground for a return.
-        faults.retain(|fault| fault.blame() != faultline_proto::Blame::Application);
-        faults.sort_by_key(Fault::at);
+    /// Takes faults oldest first. The gravest code comes first, with its first fault and its latest.
+    fn evidence(&mut self, faults: Vec<&Fault>) {
+        if faults.is_empty() {
+            return self.0.push("  The kernel and the device have reported no fault.".to_owned());
+        }
         let mut by_code = BTreeMap::<String, Vec<&Fault>>::new();
-        for fault in &faults {
-            by_code.entry(code(fault)).or_default().push(fault);
+        faults.into_iter().for_each(|fault| by_code.entry(code(fault)).or_default().push(fault));
+        let mut by_code = Vec::from_iter(by_code);
+        by_code.sort_by_key(|(_, faults)| Reverse(faults.iter().map(|fault| gravity(fault)).max()));
+        for (code, faults) in by_code {
+            let [first, last] = [faults[0].at(), faults[faults.len() - 1].last_at()].map(words::full_time);
+            self.section(&format!("  {code}: {}, from {first} to {last}", words::counted(faults.len(), "fault")));
+            let left_out = faults.len().saturating_sub(QUOTED_OF_A_CODE);
+            self.quote(faults[0]);
+            self.0.extend((left_out > 0).then(|| format!("    ({} not quoted)", words::count(left_out))));
+            faults[1 + left_out..].iter().for_each(|fault| self.quote(fault));
         }
-        self.section(if faults.is_empty() { "The kernel and the device have reported no fault." } else { "Codes" });
-        for (code, faults) in &by_code {
-            let (first, last) =
-                (words::full_time(faults[0].at()), words::full_time(faults[faults.len() - 1].last_at()));
-            self.0.push(format!("  {code}: {}, from {first} to {last}", words::counted(faults.len(), "fault")));
-        }
-        for fault in faults.iter().rev().take(MOST_QUOTED) {
-            let driver = if fault.driver_version.is_empty() {
-                String::new()
-            } else {
-                format!("driver {}", fault.driver_version)
-            };
-            self.section(&words::dotted([&words::full_time(fault.at()), &code(fault), &fault.node, &driver]));
-            let text = if fault.excerpt.is_empty() { &fault.summary } else { &fault.excerpt };
-            self.0.extend(text.lines().map(|line| format!("  | {line}")));
+    }
+
+    fn quote(&mut self, fault: &Fault) {
+        let driver = Some(&fault.driver_version).filter(|it| !it.is_empty()).map(|it| format!("driver {it}"));
+        let place = [&words::full_time(fault.at()), &fault.node, &fault.pci, &driver.unwrap_or_default()];
+        self.0.push(format!("    {}", words::dotted(place)));
+        let text = if fault.excerpt.is_empty() { &fault.summary } else { &fault.excerpt };
+        self.0.extend(text.lines().map(|line| format!("    | {line}")));
+    }
+
+    fn finish(mut self, is_whole: bool) -> Answer {
+        if !is_whole {
+            self.section("There are more faults than are counted here: these are the latest of each severity.");
         }
         Ok(self.0.iter().map(|line| printable(line) + "\n").collect::<String>().into_response())
     }
@@ -136,5 +214,5 @@ impl Report {
 fn code(fault: &Fault) -> String {
     let is_named = |xid: &u32| fault.code.to_lowercase().contains("xid") && fault.code.contains(&xid.to_string());
     let xid = fault.xid.filter(|xid| !is_named(xid)).map(|xid| format!("Xid {xid}"));
-    words::dotted([&xid.unwrap_or_default(), &fault.code, fault.kind().name(), &fault.pci])
+    words::dotted([&xid.unwrap_or_default(), &fault.code, fault.kind().name(), &fault.component])
 }

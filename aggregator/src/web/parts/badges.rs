@@ -1,6 +1,6 @@
 //! States, each as a word, a shape and a colour.
 
-use faultline_proto::{NodeStatus, Severity};
+use faultline_proto::{Blame, NodeStatus, Outcome, Severity};
 use maud::{Markup, html};
 
 use crate::web::words;
@@ -41,11 +41,32 @@ impl From<NodeStatus> for Tone {
         match status {
             NodeStatus::Healthy => Self::Good,
             NodeStatus::NeedsAction => Self::Bad,
-            NodeStatus::Blind | NodeStatus::Silent => Self::Warning,
+            NodeStatus::Blind | NodeStatus::Silent | NodeStatus::Unknown => Self::Warning,
             NodeStatus::Maintenance => Self::Info,
             NodeStatus::Retired | NodeStatus::Imported | NodeStatus::Unspecified => Self::Quiet,
         }
     }
+}
+
+impl From<Blame> for Tone {
+    fn from(blame: Blame) -> Self {
+        match blame {
+            Blame::Hardware | Blame::Driver => Self::Bad,
+            Blame::Environment | Blame::Application => Self::Warning,
+            Blame::None | Blame::Unknown | Blame::Unspecified => Self::Quiet,
+        }
+    }
+}
+
+pub fn outcome(outcome: Outcome) -> Markup {
+    let tone = match outcome {
+        Outcome::Succeeded => Tone::Good,
+        Outcome::Running => Tone::Info,
+        Outcome::Failed | Outcome::NodeFailure => Tone::Bad,
+        Outcome::TimeLimit => Tone::Warning,
+        Outcome::Cancelled | Outcome::Preempted | Outcome::Unknown | Outcome::Unspecified => Tone::Quiet,
+    };
+    badge(tone, outcome.name())
 }
 
 /// `name` is an enumeration's, as in `needs_action`.

@@ -1,10 +1,15 @@
-//! Controls. All are links or GET forms, so the address always holds the view.
+//! Controls that choose a view. All are links or GET forms, so the address always holds the view.
 
+use faultline_proto::Time;
 use maud::{Markup, html};
 use tonic::Status;
 
 use super::button;
 use crate::web::{params::Params, words};
+
+const ALMOST_A_SECOND: std::time::Duration = std::time::Duration::from_micros(999_999);
+/// Bounds an address's length.
+const PAGES_BACK: usize = 30;
 
 /// Links that set one parameter. Each choice is a value and its label.
 pub fn tabs(params: &Params, name: &str, current: &str, choices: &[(&str, &str)]) -> Markup {
@@ -23,6 +28,44 @@ pub fn periods(params: &Params, default: &str, spans: &[&str]) -> Markup {
         nav.tabs aria-label="Period" {
             @for &span in spans {
                 a href=(params.changed(&[("since", span), ("until", "")])) aria-current=[(Some(span) == current).then_some("true")] { (span) }
+            }
+            @if let Ok(period) = params.period(default) {
+                @let [since, until] = [period.since, period.until + ALMOST_A_SECOND].map(|time| Time::from_seconds(time.seconds()).to_string());
+                @let is_pinned = params.get("since") == since && params.get("until") == until;
+                a href=(params.changed(&[("since", &since), ("until", &until)])) aria-current=[is_pinned.then_some("true")]
+                    title="A link to this period that stays the same" { (if is_pinned { "Pinned" } else { "Pin" }) }
+            }
+        }
+    }
+}
+
+pub fn period_fields(params: &Params, default: &str) -> Markup {
+    html! { (text_field(params, "since", "From (UTC)", default)) (text_field(params, "until", "Until", "now")) }
+}
+
+/// The pages of a list that the API gives by token. `after` holds the tokens that led to this one.
+pub struct Pages<'a> {
+    params: &'a Params,
+    tokens: Vec<String>,
+}
+
+impl<'a> Pages<'a> {
+    pub fn of(params: &'a Params) -> Self {
+        Self { params, tokens: params.list("after") }
+    }
+
+    pub fn token(&self) -> String {
+        self.tokens.last().cloned().unwrap_or_default()
+    }
+
+    pub fn links(&self, next_token: &str) -> Markup {
+        let to = |tokens: &[String], label| button(&self.params.changed(&[("after", &tokens.join(","))]), label);
+        let kept = &self.tokens[self.tokens.len().saturating_sub(PAGES_BACK)..];
+        html! {
+            div.pager {
+                @if self.tokens.len() > 1 { (to(&[], "Newest")) }
+                @if let Some((_, earlier)) = self.tokens.split_last() { (to(earlier, "Newer")) }
+                @if !next_token.is_empty() { (to(&[kept, &[next_token.to_owned()]].concat(), "Older")) }
             }
         }
     }
@@ -81,7 +124,7 @@ pub fn paged<'a, T>(params: &Params, name: &str, items: &'a [T], size: usize) ->
     let to = |page: usize, label| button(&params.changed(&[(name, &page.to_string())]), label);
     let pager = html! {
         div.pager {
-            @if pages > 1 { span.muted { "Page " (page) " of " (pages) } }
+            @if pages > 1 { span.muted { "Page " (page) } }
             @if page > 1 { (to(page - 1, "Previous")) }
             @if page < pages { (to(page + 1, "Next")) }
         }

@@ -1,10 +1,10 @@
 //! The lists that several pages show.
 
-use faultline_proto::{Alert, AlertStatus, Fault, GpuHealth};
+use faultline_proto::{Alert, AlertStatus, Fault, GpuHealth, JobVerdict, parse::fold_hosts};
 use maud::{Markup, Render, html};
 
-use super::{Tone, ago, badge, card, gpu_link, link, maybe, mono, node_link, severity, table, when};
-use crate::web::{links, words};
+use super::{Tone, ago, badge, card, gpu_link, link, maybe, mono, node_link, outcome, severity, table, when};
+use crate::web::{links, units, words};
 
 pub fn alert_rows(alerts: &[Alert]) -> Markup {
     html! {
@@ -14,10 +14,13 @@ pub fn alert_rows(alerts: &[Alert]) -> Markup {
                 li {
                     div.line {
                         @if resolved { (badge(Tone::Quiet, "resolved")) } @else { (severity(alert.severity())) }
-                        a.title href=(links::alert(&alert.id)) { (words::alert(&alert.name)) }
+                        a.title href=(links::episode(alert)) { (words::alert(&alert.name)) }
                         span.end { (ago(if resolved { alert.ends_at } else { alert.starts_at })) }
                     }
                     p { (alert.summary) }
+                    @if let Some(word) = &alert.acknowledgement {
+                        p { (badge(Tone::Info, "acknowledged")) " " (words::dotted([&words::by(&word.by), &word.note])) }
+                    }
                 }
             }
         }
@@ -36,7 +39,8 @@ pub fn need_rows<'a>(needs: impl IntoIterator<Item = &'a GpuHealth>) -> Markup {
                     }
                     p {
                         @if need.fault_id.is_empty() { (need.reason) } @else { (link(&links::fault(&need.fault_id), words::kind(need.kind()))) }
-                        @if !need.pci.is_empty() { " on " (gpu_link(&need.pci, &need.gpu_uuid)) }
+                        @if !need.component.is_empty() { " on " (mono(&need.component)) }
+                        @else if !need.pci.is_empty() { " on " (gpu_link(&need.pci, &need.gpu_uuid)) }
                     }
                 }
             }
@@ -72,6 +76,43 @@ pub fn fault_table<'a>(faults: impl IntoIterator<Item = &'a Fault>) -> Markup {
             mono(&fault.driver_version),
             words::label(fault.blame().name()).render(),
             when(fault.time),
+        ]
+    });
+    table(columns, rows)
+}
+
+/// A row for each attempt.
+pub fn job_table(verdicts: &[JobVerdict]) -> Markup {
+    let columns = [
+        ("Job", "grow"),
+        ("Outcome", ""),
+        ("Blame", "wide"),
+        ("User", "wide"),
+        ("Look at", "wider"),
+        ("GPU-hours lost", "number wide"),
+        ("Ended", "wider"),
+    ];
+    let rows = verdicts.iter().map(|verdict| {
+        let job = verdict.job.clone().unwrap_or_default();
+        let attempt = job.attempt.filter(|number| *number > 0).map(|number| format!("attempt {number}"));
+        let lost = verdict.gpu_hours_lost.map(units::number);
+        let what = html! {
+            div.line {
+                a.title href=(links::job(&job)) { (verdict.aliases.first().unwrap_or(&job.id)) }
+                span.muted { (words::dotted([job.name.as_str(), attempt.as_deref().unwrap_or_default()])) }
+            }
+            p.narrow { (words::dotted([&job.user, &lost.as_ref().map(|it| format!("{it} GPU-hours lost")).unwrap_or_default()])) }
+            p.clamp { (verdict.summary) }
+        };
+        let suspects = fold_hosts(&verdict.suspect_nodes);
+        [
+            what,
+            outcome(verdict.outcome()),
+            words::label(verdict.blame().name()).render(),
+            maybe((!job.user.is_empty()).then(|| link(&links::with("/jobs", [("user", &*job.user), ("since", "7d")]), &job.user))),
+            maybe((!suspects.is_empty()).then(|| html! { a.name href=(links::with("/nodes", [("q", &*suspects)])) { (suspects) } })),
+            maybe(lost),
+            when(verdict.ended),
         ]
     });
     table(columns, rows)

@@ -3,7 +3,6 @@
 mod badges;
 mod forms;
 mod lists;
-mod readings;
 
 use std::collections::BTreeSet;
 
@@ -11,10 +10,9 @@ use faultline_proto::{Estimate, Time};
 use maud::{Markup, Render, html};
 
 pub use self::{
-    badges::{Tone, badge, node_status, severity},
-    forms::{chips, hidden, paged, periods, select, tabs, text_field},
-    lists::{alert_rows, fault_table, latest_faults, need_rows},
-    readings::{latest_readings, reading_charts},
+    badges::{Tone, badge, node_status, outcome, severity},
+    forms::{Pages, chips, hidden, paged, period_fields, periods, select, tabs, text_field},
+    lists::{alert_rows, fault_table, job_table, latest_faults, need_rows},
 };
 use super::{links, units, words};
 
@@ -33,19 +31,20 @@ pub fn empty(what: &str, advice: impl Render) -> Markup {
 }
 
 /// The one thing on a page to act on.
-pub fn callout(tone: Tone, title: &str, advice: &str) -> Markup {
+pub fn callout(tone: Tone, title: &str, advice: impl Render) -> Markup {
+    let advice = advice.render();
     html! {
-        @if !title.is_empty() || !advice.is_empty() {
+        @if !title.is_empty() || !advice.0.is_empty() {
             section.callout.(tone.class()) {
                 h2 { "What to do" }
                 @if !title.is_empty() { strong { (title) } }
-                @if !advice.is_empty() { p { (prose(advice)) } }
+                @if !advice.0.is_empty() { p { (advice) } }
             }
         }
     }
 }
 
-/// Faultline's own sentences, which put commands in backticks.
+/// Faultline's own advice, which puts commands in backticks. It is not for text that can hold a job's words or paths.
 pub fn prose(text: &str) -> Markup {
     let is_balanced = text.matches('`').count().is_multiple_of(2);
     html! {
@@ -56,7 +55,11 @@ pub fn prose(text: &str) -> Markup {
 }
 
 pub fn sentences(sentences: &[String]) -> Markup {
-    html! { ul.sentences { @for sentence in sentences { li { (prose(sentence)) } } } }
+    html! { ul.sentences { @for sentence in sentences { li { (sentence) } } } }
+}
+
+pub fn catching_up() -> Markup {
+    html! { aside.callout.warning role="status" { "The aggregator is still working through stored history, so this may be incomplete." } }
 }
 
 /// Labelled values. Those that are unknown are left out.

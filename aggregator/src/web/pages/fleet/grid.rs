@@ -82,15 +82,15 @@ fn sign(status: NodeStatus) -> &'static str {
     match status {
         NodeStatus::NeedsAction => "!",
         NodeStatus::Silent => "×",
-        NodeStatus::Blind => "?",
+        NodeStatus::Blind | NodeStatus::Unknown => "?",
         NodeStatus::Maintenance => "M",
         NodeStatus::Healthy | NodeStatus::Retired | NodeStatus::Imported | NodeStatus::Unspecified => "",
     }
 }
 
 fn square(node: &Node) -> Markup {
-    let (name, status, faulted) = (&state(node).node, node.status(), node.recent_faults > 0);
-    let faults = if faulted { format!("{} in 24h", counted(node.recent_faults, "fault")) } else { String::new() };
+    let (name, status, faulted) = (&state(node).node, node.status(), node.recent_faults() > 0);
+    let faults = if faulted { format!("{} in 24h", counted(node.recent_faults(), "fault")) } else { String::new() };
     let title = words::dotted([name, &words::label(status.name()), &faults]);
     html! {
         // The keyboard stops at trouble, and reaches the other nodes by way of their rack.
@@ -110,7 +110,7 @@ fn legend(nodes: &[Node], whole: bool) -> Markup {
                     (words::label(status.name())) " " (count(total))
                 }
             }
-            @if whole && nodes.iter().any(|node| node.recent_faults > 0 && !is_troubled(node)) {
+            @if whole && nodes.iter().any(|node| node.recent_faults() > 0 && !is_troubled(node)) {
                 span { i.cell.good aria-hidden="true" { "•" } "Healthy, with faults in the last 24h" }
             }
         }

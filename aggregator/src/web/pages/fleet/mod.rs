@@ -4,13 +4,12 @@ mod grid;
 
 use std::{cmp::Reverse, collections::BTreeSet};
 
-use axum::extract::State;
 use faultline_proto::{Alert, AlertStatus, FaultFilter, GpuHealth, ListAlertsRequest, Node, NodeStatus, Severity};
 use maud::{Markup, html};
 
 use super::{all_nodes, state};
 use crate::{
-    App, query,
+    service::Queries,
     web::{
         chart::{self, Buckets},
         layout::{Answer, page},
@@ -23,17 +22,17 @@ use crate::{
 const MOST_ALERTS: usize = 6;
 const MOST_ROWS: usize = 4;
 
-pub async fn show(State(app): State<App>, params: Params) -> Answer {
+pub async fn show(queries: Queries, params: Params) -> Answer {
     let buckets = Buckets::of(params.period("7d")?);
-    let firing = ListAlertsRequest { status: AlertStatus::Firing.into(), limit: 10_000, since: None };
+    let firing = ListAlertsRequest { status: AlertStatus::Firing.into(), limit: 10_000, ..Default::default() };
     let (nodes, alerts, counts) = tokio::try_join!(
-        all_nodes(&app, false),
-        query::alerts::list_alerts(&app, firing),
-        query::faults::count_faults(&app, buckets.request(FaultFilter::default())),
+        all_nodes(&queries, false),
+        queries.list_alerts(firing),
+        queries.count_faults(buckets.request(FaultFilter::default())),
     )?;
     let (alerts, counts) = (alerts.alerts, counts.counts);
     if nodes.is_empty() && alerts.is_empty() && counts.is_empty() {
-        return page(&app, "/", "Fleet", welcome());
+        return page(&queries, &params, "/", "Fleet", welcome());
     }
     let mut needs: Vec<&GpuHealth> = nodes.iter().flat_map(|node| &node.needs).collect();
     needs.sort_by_key(|need| Reverse((need.severity, need.since)));
@@ -56,16 +55,11 @@ pub async fn show(State(app): State<App>, params: Params) -> Answer {
         (card("Faults by kind", parts::periods(&params, "7d", &["24h", "7d", "30d", "90d"]), faults))
         (card("Nodes by rack", link("/nodes", "List all nodes"), grid::racks(&nodes)))
     };
-    page(&app, "/", "Fleet", body)
+    page(&queries, &params, "/", "Fleet", body)
 }
 
-/// A node that needs action can be blind as well.
 fn is_unseen(node: &Node) -> bool {
-    match node.status() {
-        NodeStatus::Silent => true,
-        NodeStatus::Maintenance => false,
-        _ => state(node).failed_sources().next().is_some(),
-    }
+    node.has_status(NodeStatus::Silent) || node.has_status(NodeStatus::Blind)
 }
 
 fn inventory(nodes: &[Node]) -> String {
@@ -81,13 +75,15 @@ fn tiles(nodes: &[Node], alerts: &[Alert], needs: usize, unseen: usize) -> Marku
     let of_the_worst = alerts.iter().filter(|alert| Some(alert.severity()) == worst).count();
     let firing = worst.map(|worst: Severity| parts::badge(worst.into(), &format!("{} {worst}", count(of_the_worst))));
     let needy = nodes.iter().filter(|node| !node.needs.is_empty()).count();
-    let silent = with_status(NodeStatus::Silent);
+    let silent = nodes.iter().filter(|node| node.silent).count();
+    let unknown = Some(with_status(NodeStatus::Unknown)).filter(|unknown| *unknown > 0);
+    let unknown = unknown.map(|unknown| format!(", and {} unknown", count(unknown))).unwrap_or_default();
     html! {
         div.tiles {
             (tile("/alerts", "Open alerts", count(alerts.len()), firing.unwrap_or(html! { "Nothing is firing" })))
-            (tile("/nodes?status=needs_action", "GPUs to act on", count(needs), if needy == 0 { "None is known".to_owned() } else { format!("on {}", counted(needy, "node")) }))
+            (tile("/nodes?status=needs_action", "Parts to act on", count(needs), if needy == 0 { "None is known".to_owned() } else { format!("on {}", counted(needy, "node")) }))
             (tile("/nodes?status=silent,blind", "Blind spots", count(unseen), format!("{} silent, {} blind", count(silent), count(unseen - silent))))
-            (tile("/nodes?status=healthy", "Healthy nodes", count(with_status(NodeStatus::Healthy)), format!("of {}", count(nodes.len()))))
+            (tile("/nodes?status=healthy", "Healthy nodes", count(with_status(NodeStatus::Healthy)), format!("of {}{unknown}", count(nodes.len()))))
         }
     }
 }
@@ -117,17 +113,17 @@ fn some_of_each(alerts: &[Alert]) -> Vec<Alert> {
 
 fn needing_action(needs: &[&GpuHealth]) -> Markup {
     let body = match needs {
-        [] => html! { p.muted { "No GPU needs a reset, a reboot or an inspection." } },
+        [] => html! { p.muted { "No GPU or other part is known to need a reset, a reboot or an inspection." } },
         _ => parts::need_rows(needs.iter().copied().take(MOST_ROWS)),
     };
-    card("GPUs needing action", more("/nodes?status=needs_action", needs.len(), MOST_ROWS), body)
+    card("Parts needing action", more("/nodes?status=needs_action", needs.len(), MOST_ROWS), body)
 }
 
 fn blind_spots(unseen: &[&Node]) -> Markup {
     let body = html! {
         @if unseen.is_empty() { p.muted { "No agent has gone quiet, and no source has failed." } } @else {
             ul.rows { @for node in unseen.iter().take(MOST_ROWS) {
-                @let (state, is_silent) = (state(node), node.status() == NodeStatus::Silent);
+                @let (state, is_silent) = (state(node), node.silent);
                 li {
                     div.line { (parts::node_status(if is_silent { NodeStatus::Silent } else { NodeStatus::Blind })) (parts::node_link(&state.node)) }
                     @if is_silent { p { "Last heard from " (parts::ago(state.time)) } } @else {

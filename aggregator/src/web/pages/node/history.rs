@@ -1,9 +1,13 @@
 //! A node's past, as what changed and when.
 
+use faultline_model::attributes;
 use faultline_proto::{Event, HistoryEvent, NodeState, SourceState, Time};
 use maud::{Markup, html};
 
-use crate::web::{parts, words};
+use crate::web::{
+    parts,
+    words::{self, by},
+};
 
 const MOST_OPEN: usize = 8;
 
@@ -29,15 +33,18 @@ fn describe<'a>(events: impl Iterator<Item = &'a Event>) -> Vec<(Time, String)> 
                 back.into_iter().chain(differences(previous.replace(state), state)).collect()
             }
             Event::Silence(_) => vec!["Fell silent".to_owned()],
-            Event::Maintenance(window) => match window.until.filter(|&until| until > event.at()) {
-                Some(until) => {
-                    vec![words::dotted([&format!("Maintenance until {}", words::full_time(until)), &window.reason])]
-                }
-                None => vec!["Maintenance ended".to_owned()],
-            },
-            Event::Retire(retirement) => vec![words::dotted(["Retired", &retirement.reason])],
-            Event::Clear(clearance) => vec![words::dotted(["Declared healthy", &clearance.pci, &clearance.reason])],
-            Event::Fault(_) => Vec::new(),
+            Event::Maintenance(window) => {
+                let what = match window.until.filter(|&until| until > event.at()) {
+                    Some(until) => format!("Maintenance until {}", words::full_time(until)),
+                    None => "Maintenance ended".to_owned(),
+                };
+                vec![words::dotted([&what, &window.reason, &by(&window.by)])]
+            }
+            Event::Retire(word) => vec![words::dotted(["Retired", &word.reason, &by(&word.by)])],
+            Event::Clear(word) => {
+                vec![words::dotted(["Declared healthy", &word.pci, &word.component, &word.reason, &by(&word.by)])]
+            }
+            _ => Vec::new(),
         };
         was_away |= matches!(event, Event::Silence(_) | Event::Retire(_));
         changes.extend(sentences.into_iter().map(|sentence| (event.at(), sentence)));
@@ -62,6 +69,10 @@ fn differences(before: Option<&NodeState>, after: &NodeState) -> Vec<String> {
     let changed = values.into_iter().filter(|(_, from, to)| from != to);
     let mut changes: Vec<String> =
         changed.map(|(what, from, to)| format!("{what} {} → {}", known(from), known(to))).collect();
+    for (name, to) in after.attributes.iter().filter(|(name, _)| *name != attributes::KERNEL) {
+        let from = before.attributes.get(name).filter(|from| *from != to);
+        changes.extend(from.map(|from| format!("{name} {from} → {to}")));
+    }
     let happenings = [
         ("Rebooted", before.boot_id != after.boot_id && !before.boot_id.is_empty() && !after.boot_id.is_empty()),
         ("Labels changed", before.labels != after.labels),
