@@ -79,6 +79,13 @@ impl Queries {
         query::fleet::has_simulated_nodes(&self.app)
     }
 
+    /// It takes the same right as the job's verdict.
+    pub async fn has_job(&self, id: &str) -> bool {
+        let request = api::GetJobRequest { id: id.to_owned(), ..Default::default() };
+        let find = |request| query::job::find_job(&self.app, request);
+        self.caller.call(("QueryService", "GetJob"), request, find).await.is_ok()
+    }
+
     /// What is wrong with the aggregator itself.
     pub fn troubles(&self) -> Vec<&'static str> {
         self.app.troubles.all().into_iter().map(Trouble::reason).collect()

@@ -27,7 +27,9 @@ pub fn run(faults: u32) {
     thread::scope(|scope| {
         for half in rows.chunks(rows.len().div_ceil(2)) {
             scope.spawn(|| {
-                half.chunks(DIRECT_BATCH).for_each(|rows| block_on(store.insert_fault_rows(rows, &[])).unwrap())
+                for rows in half.chunks(DIRECT_BATCH) {
+                    block_on(store.insert_fault_rows(&Vec::from_iter(rows), &[])).unwrap();
+                }
             });
         }
     });

@@ -1,6 +1,6 @@
 //! The two ports: accepting, handshakes, and the bounds on connections.
 
-use std::{convert::Infallible, io, net::SocketAddr, pin::pin, sync::Arc, time::Duration};
+use std::{convert::Infallible, io, net::SocketAddr, pin::Pin, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use faultline_proto::{
@@ -212,7 +212,7 @@ async fn converse(opened: Opened, guard: Arc<Guard>, stopping: CancellationToken
     let closing = stopping.run_until_cancelled(unwanted);
     match speaks {
         Protocol::Grpc => {
-            let connection = http2::Builder::new(TokioExecutor::new())
+            let connection = Box::pin(http2::Builder::new(TokioExecutor::new())
                 .timer(TokioTimer::new())
                 .keep_alive_interval(KEEPALIVE_INTERVAL)
                 .keep_alive_timeout(KEEPALIVE_TIMEOUT)
@@ -220,23 +220,23 @@ async fn converse(opened: Opened, guard: Arc<Guard>, stopping: CancellationToken
                 .initial_stream_window_size(STREAM_WINDOW_BYTES)
                 .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
                 .max_header_list_size(HEADER_BYTES as u32)
-                .serve_connection(TokioIo::new(stream), service);
+                .serve_connection(TokioIo::new(stream), service));
             drive(connection, closing, http2::Connection::graceful_shutdown).await;
         }
         Protocol::Http => {
-            let connection = http1::Builder::new()
+            let connection = Box::pin(http1::Builder::new()
                 .timer(TokioTimer::new())
                 .header_read_timeout(HTTP_IDLE_TIME)
                 .max_buf_size(HEADER_BYTES)
-                .serve_connection(TokioIo::new(stream), service);
+                .serve_connection(TokioIo::new(stream), service));
             drive(connection, closing, http1::Connection::graceful_shutdown).await;
         }
     }
 }
 
 /// Runs a connection to its end, or until `closing` and a little longer. How it broke is the client's to report.
-async fn drive<C: Future>(connection: C, closing: impl Future, close: fn(std::pin::Pin<&mut C>)) {
-    let mut connection = pin!(connection);
+/// It is boxed, as each future that passed it on would otherwise keep room for a copy.
+async fn drive<C: Future>(mut connection: Pin<Box<C>>, closing: impl Future, close: fn(Pin<&mut C>)) {
     tokio::select! {
         _ = &mut connection => return,
         _ = closing => close(connection.as_mut()),

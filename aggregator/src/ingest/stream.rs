@@ -6,7 +6,10 @@ use faultline_correlate::history::check;
 use faultline_proto::{
     Clearance, GpuHealth, Need, ReportRequest, ReportResponse, Time, ingest_service_server::IngestService,
 };
-use futures_util::{StreamExt, stream::BoxStream};
+use futures_util::{
+    FutureExt, StreamExt,
+    stream::{self, BoxStream},
+};
 use prost::Message;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
@@ -24,6 +27,10 @@ const BATCHES_IN_FLIGHT: usize = 4;
 /// Encoded bytes that may wait for ClickHouse. Small batches have their own room, which no storm can fill.
 const ROOM_BYTES: usize = 64 << 20;
 const SMALL_BATCH_BYTES: usize = 64 << 10;
+/// A fleet that connects at once is read so many at a time, as a report takes ten times the room once it is decoded.
+const STREAMS_BEGINNING: usize = 1024;
+/// A stream gives up its turn at its first answer, or after this long.
+const TURN: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub(crate) struct Ingest {
@@ -33,6 +40,7 @@ pub(crate) struct Ingest {
     metrics: Metrics,
     room_for_small: Arc<Semaphore>,
     room_for_large: Arc<Semaphore>,
+    turns_to_begin: Arc<Semaphore>,
     /// How long a quiet machine still counts as running.
     patience: Duration,
     stopping: CancellationToken,
@@ -60,7 +68,9 @@ impl Ingest {
         stopping: CancellationToken,
     ) -> Self {
         let room = || Arc::new(Semaphore::new(ROOM_BYTES));
-        Self { roster, evaluator, writer, metrics, room_for_small: room(), room_for_large: room(), patience, stopping }
+        let (room_for_small, room_for_large) = (room(), room());
+        let turns_to_begin = Arc::new(Semaphore::new(STREAMS_BEGINNING));
+        Self { roster, evaluator, writer, metrics, room_for_small, room_for_large, turns_to_begin, patience, stopping }
     }
 
     fn reserve(&self, bytes: usize) -> Result<OwnedSemaphorePermit, Status> {
@@ -84,8 +94,18 @@ impl IngestService for Ingest {
             let admitted = batch.and_then(|batch| agent.admit(batch));
             async move { admitted?.await }
         });
-        Ok(Response::new(answers.buffered(BATCHES_IN_FLIGHT).boxed()))
+        Ok(Response::new(in_turn(self.turns_to_begin.clone(), answers.buffered(BATCHES_IN_FLIGHT).boxed())))
     }
+}
+
+/// Holds a stream back until it has a turn.
+fn in_turn<T: Send + 'static>(turns: Arc<Semaphore>, mut answers: BoxStream<'static, T>) -> BoxStream<'static, T> {
+    let begun = async move {
+        let _turn = turns.acquire().await;
+        let first = tokio::time::timeout(TURN, answers.next()).await;
+        stream::iter(first.ok().flatten()).chain(answers)
+    };
+    Box::pin(begun).flatten_stream().boxed()
 }
 
 impl Agent {
@@ -204,5 +224,22 @@ impl Drop for Agent {
         if let Some((node, boot_id)) = self.node.as_ref().zip(self.boot_id.as_ref()) {
             self.ingest.roster.disconnect(node, boot_id);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::Instant;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_stream_that_says_nothing_keeps_others_waiting_for_one_turn() {
+        let (turns, started) = (Arc::new(Semaphore::new(1)), Instant::now());
+        let mut mute = in_turn(turns.clone(), stream::pending::<u8>().boxed());
+        assert_eq!(mute.next().now_or_never(), None);
+        tokio::spawn(async move { mute.next().await });
+        let answers: Vec<u8> = in_turn(turns.clone(), stream::iter([1, 2]).boxed()).collect().await;
+        assert_eq!((answers, started.elapsed(), turns.available_permits()), (vec![1, 2], TURN, 1));
     }
 }

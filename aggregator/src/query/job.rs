@@ -9,10 +9,7 @@ use crate::{App, judge::Sources};
 const NAMESPACES_NAMED: usize = 5;
 
 pub async fn get_job(app: &App, request: GetJobRequest) -> Result<GetJobResponse, Status> {
-    let id = &request.id;
-    if !(1..=4 * limits::NAME_BYTES).contains(&id.trim().len()) || request.cluster.len() > limits::NAME_BYTES {
-        return Err(Status::invalid_argument("a job's id cannot be empty, and neither it nor its cluster that long"));
-    }
+    let id = checked_id(&request)?;
     let mut verdicts = attempts(app, id).await?;
     if verdicts.is_empty()
         && let Some(id) = in_its_namespace(app, id).await?
@@ -20,7 +17,7 @@ pub async fn get_job(app: &App, request: GetJobRequest) -> Result<GetJobResponse
         verdicts = attempts(app, &id).await?;
     }
     if verdicts.is_empty() {
-        return Err(Status::not_found(format!("no agent has seen job {id:?} use a GPU, log a fault or end")));
+        return Err(never_seen(id));
     }
     let mut verdict = verdict::lead(verdicts, &request)
         .ok_or_else(|| Status::not_found(format!("job {id:?} is known, but not in that cluster or attempt")))?;
@@ -28,6 +25,24 @@ pub async fn get_job(app: &App, request: GetJobRequest) -> Result<GetJobResponse
         cause.excerpt = app.store.fault(&cause.id).await?.map(|whole| whole.excerpt).unwrap_or_default();
     }
     Ok(GetJobResponse { verdict: Some(verdict) })
+}
+
+/// Answers as [`get_job`] does whether there is such a job, without the work of its verdict.
+pub async fn find_job(app: &App, request: GetJobRequest) -> Result<GetJobResponse, Status> {
+    let id = checked_id(&request)?;
+    let is_known = app.store.has_job(&all_ids(app, id).await?).await?;
+    is_known.then(GetJobResponse::default).ok_or_else(|| never_seen(id))
+}
+
+fn checked_id(GetJobRequest { id, cluster, .. }: &GetJobRequest) -> Result<&str, Status> {
+    if !(1..=4 * limits::NAME_BYTES).contains(&id.trim().len()) || cluster.len() > limits::NAME_BYTES {
+        return Err(Status::invalid_argument("a job's id cannot be empty, and neither it nor its cluster that long"));
+    }
+    Ok(id)
+}
+
+fn never_seen(id: &str) -> Status {
+    Status::not_found(format!("no agent has seen job {id:?} use a GPU, log a fault or end"))
 }
 
 /// Every id under which the job's faults can be stored.

@@ -39,7 +39,7 @@ impl Store {
             updated_at,
         };
         let ended = earlier.iter().chain(latest).filter(|alert| alert.ends_at.is_some());
-        let (latest, ended) = (latest.iter().map(row).collect(), ended.map(row).collect());
+        let (latest, ended) = (latest.iter().map(row), ended.map(row));
         tokio::try_join!(self.insert("alerts", latest), self.insert("alert_episodes", ended)).map(drop)
     }
 

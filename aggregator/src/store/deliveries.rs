@@ -99,7 +99,7 @@ impl DeliveryRow {
 impl Store {
     pub async fn put_deliveries(&self, records: &[DeliveryRecord]) -> Result<()> {
         let now = Time::now();
-        self.insert("deliveries", records.iter().map(|record| DeliveryRow::new(record, now)).collect()).await
+        self.insert("deliveries", records.iter().map(|record| DeliveryRow::new(record, now))).await
     }
 
     /// The latest `limit` records, newest first. An empty `alert_id` means every alert.

@@ -30,7 +30,7 @@ impl Store {
                 body: to_json(ending),
             }
         });
-        self.insert("job_endings", rows.collect()).await
+        self.insert("job_endings", rows).await
     }
 
     /// The latest `limit` endings of the jobs that go by any of these ids.

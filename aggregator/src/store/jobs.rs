@@ -40,6 +40,6 @@ impl Store {
                 sequence,
             }
         });
-        self.insert("job_nodes", rows.collect()).await
+        self.insert("job_nodes", rows).await
     }
 }

@@ -42,6 +42,7 @@ use std::{
 
 use clickhouse::{Client, Row};
 use faultline_proto::Time;
+use futures_util::future::BoxFuture;
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::watch;
 
@@ -118,15 +119,20 @@ impl Store {
         Ok(tokio::time::timeout(INSERT_TIME, self.client().query("SELECT 1").execute()).await??)
     }
 
-    /// Returns once the rows are durable.
-    async fn insert<R>(&self, table: &str, rows: Vec<R>) -> Result<()>
+    /// Ends once the rows are durable. Each is made only as it is sent.
+    fn insert<'s, R>(
+        &'s self,
+        table: &'s str,
+        rows: impl IntoIterator<Item = R, IntoIter: Send + 's>,
+    ) -> BoxFuture<'s, Result<()>>
     where
-        R: for<'a> Row<Value<'a> = R> + Serialize,
+        R: for<'a> Row<Value<'a> = R> + Serialize + Send + Sync + 's,
     {
-        if rows.is_empty() {
-            return Ok(());
-        }
+        let mut rows = rows.into_iter().peekable();
         let write = async move {
+            if rows.peek().is_none() {
+                return Ok(());
+            }
             let mut client = self.client();
             if self.has_quorum.load(Ordering::Relaxed) {
                 client.set_setting("insert_quorum", "auto");
@@ -137,7 +143,7 @@ impl Store {
             }
             insert.end().await
         };
-        Ok(tokio::time::timeout(INSERT_TIME, write).await??)
+        Box::pin(async { Ok(tokio::time::timeout(INSERT_TIME, write).await??) })
     }
 }
 

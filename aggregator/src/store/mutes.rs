@@ -26,7 +26,7 @@ impl Store {
             let ended = u8::from(ends_at <= Time::now());
             MuteRow { id: mute.id.clone(), ends_at: micros(ends_at), ended, body: to_json(mute) }
         });
-        self.insert("mutes", rows.collect()).await
+        self.insert("mutes", rows).await
     }
 
     /// The mutes in force, the soonest to end first.

@@ -55,8 +55,7 @@ impl Store {
             let (sort, digest) = (event.type_name(), xxh3_64(body.as_bytes()));
             EventRow { node, time, sort, digest, body, outline: outline(event), writer, sequence }
         });
-        let rows: Vec<_> = rows.collect();
-        let gpus: Vec<_> = events.iter().flat_map(gpu_rows).collect();
+        let gpus = events.iter().flat_map(gpu_rows);
         tokio::try_join!(self.insert("node_history", rows), self.insert("gpu_history", gpus)).map(drop)
     }
 
@@ -69,16 +68,17 @@ impl Store {
             writer,
             sequence,
         });
-        self.insert("heartbeats", rows.collect()).await
+        self.insert("heartbeats", rows).await
     }
 
     /// Each node's latest heartbeat.
     pub async fn heartbeats(&self) -> Result<Vec<Heartbeat>> {
-        let rows: Vec<(i64, String)> =
-            self.client().query("SELECT heard_at, body FROM heartbeats FINAL").fetch_all().await?;
-        let heartbeats =
-            rows.iter().map(|(at, body)| Ok(Heartbeat { heard_at: Time::from_micros(*at), state: from_json(body)? }));
-        heartbeats.collect()
+        let mut rows = self.client().query("SELECT heard_at, body FROM heartbeats FINAL").fetch::<(i64, String)>()?;
+        let mut heartbeats = Vec::new();
+        while let Some((heard_at, body)) = rows.next().await? {
+            heartbeats.push(Heartbeat { heard_at: Time::from_micros(heard_at), state: from_json(&body)? });
+        }
+        Ok(heartbeats)
     }
 
     /// Each node's latest event of each type before `until`, oldest first. No names means every node.

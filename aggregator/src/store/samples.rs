@@ -19,11 +19,12 @@ const HIGHEST: &str = "max(temperature_celsius) AS temperature_celsius, max(powe
     max(ecc_correctable) AS ecc_correctable, max(ecc_uncorrectable) AS ecc_uncorrectable,
     CAST(maxMap(counters), 'Map(String, UInt64)') AS counters";
 
+/// A row that is to be written borrows its text.
 #[derive(Row, Serialize, Deserialize)]
-struct SampleRow {
-    node: String,
-    pci: String,
-    gpu_uuid: String,
+struct SampleRow<Text = String> {
+    node: Text,
+    pci: Text,
+    gpu_uuid: Text,
     time: u32,
     temperature_celsius: Option<f32>,
     power_watts: Option<f32>,
@@ -31,7 +32,7 @@ struct SampleRow {
     memory_used_bytes: Option<u64>,
     ecc_correctable: Option<u64>,
     ecc_uncorrectable: Option<u64>,
-    counters: Vec<(String, u64)>,
+    counters: Vec<(Text, u64)>,
 }
 
 impl PagedRow for SampleRow {
@@ -64,9 +65,9 @@ impl Resolution {
 impl Store {
     pub async fn insert_samples(&self, resolution: Resolution, samples: &[GpuSample]) -> Result<()> {
         let rows = samples.iter().map(|sample| SampleRow {
-            node: sample.node.clone(),
-            pci: sample.pci.clone(),
-            gpu_uuid: sample.gpu_uuid.clone(),
+            node: sample.node.as_str(),
+            pci: &sample.pci,
+            gpu_uuid: &sample.gpu_uuid,
             time: sample.time.unwrap_or_default().seconds().try_into().unwrap_or_default(),
             temperature_celsius: sample.temperature_celsius,
             power_watts: sample.power_watts,
@@ -74,9 +75,9 @@ impl Store {
             memory_used_bytes: sample.memory_used_bytes,
             ecc_correctable: sample.ecc_correctable,
             ecc_uncorrectable: sample.ecc_uncorrectable,
-            counters: sample.counters.clone().into_iter().collect(),
+            counters: sample.counters.iter().map(|(name, count)| (name.as_str(), *count)).collect(),
         });
-        self.insert(resolution.table(), rows.collect()).await
+        self.insert(resolution.table(), rows).await
     }
 
     /// A period's readings, one GPU after another.

@@ -9,6 +9,17 @@ use super::{Detail, Result, Store, TIME, conditions::Conditions, fault_row::Key,
 const KEYS_AT_ONCE: usize = 5000;
 
 impl Store {
+    /// Whether there is any record under these ids. The tables that are in the order of jobs are asked first.
+    pub async fn has_job(&self, ids: &[String]) -> Result<bool> {
+        for table in ["job_endings", "job_nodes", "faults FINAL"] {
+            let sql = format!("SELECT 1 FROM {table} WHERE job_id IN ? LIMIT 1");
+            if self.client().query(&sql).bind(ids).fetch_optional::<u8>().await?.is_some() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     /// The latest `limit` stays under these ids, in any cluster and attempt.
     pub async fn job_stays(&self, ids: &[String], limit: usize) -> Result<Vec<JobPresence>> {
         let sql =

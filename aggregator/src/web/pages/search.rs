@@ -2,7 +2,7 @@
 
 use axum::response::{IntoResponse, Redirect};
 use faultline_proto::{
-    FaultFilter, GetAlertRequest, GetFaultRequest, GetGpuRequest, GetJobRequest, Job, Kind, ListJobsRequest, Node,
+    FaultFilter, GetAlertRequest, GetFaultRequest, GetGpuRequest, Job, Kind, ListJobsRequest, Node,
     Time, parse,
 };
 use tonic::Status;
@@ -26,11 +26,12 @@ pub async fn go(queries: Queries, params: Params) -> Answer {
 }
 
 async fn address_of(queries: &Queries, text: &str) -> Result<String, Status> {
-    let nodes = all_nodes(queries, true).await?;
+    let (nodes, by_id) = tokio::join!(all_nodes(queries, true), by_id(queries, text));
+    let nodes = nodes?;
     if let Some(node) = nodes.iter().find(|node| state(node).node.eq_ignore_ascii_case(text)) {
         return Ok(links::node(&state(node).node));
     }
-    if let Some(address) = by_id(queries, text).await.or_else(|| by_form(&nodes, text)) {
+    if let Some(address) = by_id.or_else(|| by_form(&nodes, text)) {
         return Ok(address);
     }
     let now = Time::now();
@@ -54,13 +55,13 @@ async fn address_of(queries: &Queries, text: &str) -> Result<String, Status> {
 async fn by_id(queries: &Queries, text: &str) -> Option<String> {
     let owned = || text.to_owned();
     let (job, gpu, fault, alert) = tokio::join!(
-        queries.get_job(GetJobRequest { id: owned(), ..Default::default() }),
+        queries.has_job(text),
         queries.get_gpu(GetGpuRequest { gpu_uuid: owned() }),
         queries.get_fault(GetFaultRequest { id: owned() }),
         queries.get_alert(GetAlertRequest { id: owned(), started: None }),
     );
     let places = [
-        job.ok().map(|_| links::job(&Job { id: owned(), ..Job::default() })),
+        job.then(|| links::job(&Job { id: owned(), ..Job::default() })),
         gpu.ok().and_then(|answer| Some(links::gpu(&answer.gpu?.uuid))),
         fault.ok().map(|_| links::fault(text)),
         alert.ok().map(|_| links::alert(text)),
