@@ -13,6 +13,7 @@ use std::{
 use faultline_detect::Rules;
 use faultline_host::lock;
 use faultline_model::needs::Input;
+use faultline_model::source;
 use faultline_proto::{Clearance, Ending, Fault, Kind, Need, NodeState, ReportResponse, Source, SourceStatus, Time};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -24,7 +25,7 @@ use crate::{
         spool::{Checkpoint, Spool},
         uplink,
     },
-    node::{Node, source},
+    node::Node,
 };
 
 const REMEMBERED_FAULTS: usize = 1024;

@@ -95,7 +95,7 @@ impl Args {
 
     /// The alerts that matter most in full, and the rest in a table.
     fn explain(&self, alerts: &[Alert]) -> io::Result<()> {
-        let firing = alerts.iter().take_while(|alert| alert.status() == AlertStatus::Firing).count();
+        let firing = alerts.iter().take_while(|alert| alert.is_firing()).count();
         let in_full = if self.full || self.id.is_some() { alerts.len() } else { firing.min(MOST_IN_FULL) };
         let asked_for_the_past = self.status.is_some() || self.since.is_some() || self.episodes;
         let shown =

@@ -7,7 +7,7 @@ use faultline_correlate::{
     incidents::Judged,
     verdict,
 };
-use faultline_proto::{Alert, AlertStatus, Incident, Severity, Time, text::counted};
+use faultline_proto::{Alert, Incident, Severity, Time, text::counted};
 
 use super::{
     drivers::{GateArgs, print_comparison, print_drivers},
@@ -148,7 +148,7 @@ fn list(changes: &[Arc<Alert>], format: Format) -> io::Result<()> {
 /// The verdicts on drivers in full, and what was read.
 fn conclude(changes: &[Arc<Alert>], history: &History, nodes: usize, end: Time) -> io::Result<()> {
     // An alert whose severity changed counts once, at its worst.
-    let mut firings: Vec<_> = changes.iter().filter(|alert| alert.status() == AlertStatus::Firing).collect();
+    let mut firings: Vec<_> = changes.iter().filter(|alert| alert.is_firing()).collect();
     firings.sort_by_key(|alert| (alert.starts_at, &alert.id, Reverse(alert.severity())));
     firings.dedup_by_key(|alert| (alert.starts_at, alert.id.clone()));
     let fired = || firings.iter();

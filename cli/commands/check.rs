@@ -58,7 +58,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let folder = args.agent.folder();
     if let Some(gpu) = &args.clear {
         local::clear(&folder, gpu)?;
-        output::line(if gpu.is_empty() { "Cleared every GPU.".into() } else { format!("Cleared GPU {gpu}.") })?;
+        output::line(if gpu.is_empty() { "Cleared every part.".into() } else { format!("Cleared {gpu}.") })?;
         return Ok(ExitCode::SUCCESS);
     }
     let ((fitness, reason), needs) = match local::status(&folder) {

@@ -40,7 +40,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     } else if !clearance.component.is_empty() {
         output::line(format!("Cleared {} on {}.", clearance.component, clearance.node))?;
     } else if clearance.pci.is_empty() {
-        output::line(format!("Cleared every GPU on {}.", clearance.node))?;
+        output::line(format!("Cleared every part of {}.", clearance.node))?;
     } else {
         output::line(format!("Cleared GPU {} on {}.", clearance.pci, clearance.node))?;
     }

@@ -116,7 +116,7 @@ fn lost_time(report: &GetReportResponse) -> io::Result<()> {
         let mut table =
             Table::new([Column::new(group), Column::new("attempts").right(), Column::new("gpu-hours_lost").right()]);
         for part in parts {
-            let hours = if part.unmeasured < part.attempts { Cell::number(part.gpu_hours) } else { Cell::default() };
+            let hours = part.known_hours().map(Cell::number).unwrap_or_default();
             table.push([
                 Cell::from(if part.name.is_empty() { "unknown" } else { &part.name }),
                 part.attempts.into(),
@@ -142,7 +142,7 @@ fn crash_loops(loops: &[CrashLoop]) -> io::Result<()> {
             it.failures.into(),
             it.kind().name().into(),
             it.blame().into(),
-            if it.gpu_hours_lost > 0.0 { Cell::number(it.gpu_hours_lost) } else { Cell::default() },
+            it.known_hours().map(Cell::number).unwrap_or_default(),
             Cell::ago(it.last_time),
             Cell::from(&it.job_id),
         ]);
@@ -210,16 +210,16 @@ fn csv(report: &GetReportResponse) -> io::Result<()> {
         cells.resize(columns.len(), Cell::default());
         listing.push(node, cells)?;
     }
-    let mut push_loss = |group: String, name: &str, attempts: u64, hours: f64| {
+    let mut push_loss = |group: String, name: &str, attempts: u64, hours: Option<f64>| {
         let mut cells = vec![group.into(), name.into()];
         cells.resize(columns.len() - 2, Cell::default());
-        listing.push(&(), [cells, vec![attempts.into(), hours.into()]].concat())
+        listing.push(&(), [cells, vec![attempts.into(), Cell::maybe(hours)]].concat())
     };
     for (group, parts) in [("total", report.lost.as_slice())].into_iter().chain(losses(report)) {
-        parts.iter().try_for_each(|it| push_loss(format!("lost_{group}"), &it.name, it.attempts, it.gpu_hours))?;
+        parts.iter().try_for_each(|it| push_loss(format!("lost_{group}"), &it.name, it.attempts, it.known_hours()))?;
     }
     for it in &report.crash_loops {
-        push_loss("crash_loop".into(), &it.workload, it.failures, it.gpu_hours_lost)?;
+        push_loss("crash_loop".into(), &it.workload, it.failures, it.known_hours())?;
     }
     listing.flush()
 }

@@ -3,23 +3,18 @@
 mod access;
 mod reload;
 
-use std::{fs::File, io::Read, path::Path};
+use std::path::Path;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow};
+use faultline_proto::files;
 use serde::de::DeserializeOwned;
 
 pub use self::{access::AccessArgs, reload::AtStart};
 
-const FILE_BYTES: usize = 1 << 20;
-
 /// Reads a TOML file, or gives the defaults when there is none.
 pub fn load<T: DeserializeOwned + Default>(path: Option<&Path>) -> anyhow::Result<T> {
     let Some(path) = path else { return Ok(T::default()) };
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
-        .with_context(|| format!("cannot read {}", path.display()))?;
-    ensure!(bytes.len() <= FILE_BYTES, "{} is over 1 MiB, which is too large for a configuration file", path.display());
+    let bytes = files::read_up_to(path, 1).with_context(|| format!("cannot read {}", path.display()))?;
     let at = |offset: usize| {
         let line = 1 + bytes.iter().take(offset).filter(|byte| **byte == b'\n').count();
         format!("{}:{line}", path.display())

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use faultline_proto::{Alert, AlertStatus, Severity, Time, text::printable};
+use faultline_proto::{Alert, Severity, Time, text::printable};
 
 use super::units;
 
@@ -69,7 +69,7 @@ impl Cell {
 
     /// In its severity's tone while it fires.
     pub fn alert_status(alert: &Alert) -> Self {
-        let tone = if alert.status() == AlertStatus::Firing { Tone::from(alert.severity()) } else { Tone::Faint };
+        let tone = if alert.is_firing() { Tone::from(alert.severity()) } else { Tone::Faint };
         Self::from(alert.status()).tone(tone)
     }
 

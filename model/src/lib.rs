@@ -7,8 +7,10 @@ pub mod needs;
 pub mod revision;
 mod roles;
 pub mod signals;
+pub mod source;
 mod subject;
 mod trust;
+pub mod xid;
 
 pub use facts::Facts;
 pub use kinds::KindExt;

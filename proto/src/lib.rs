@@ -5,6 +5,7 @@
 
 pub mod client;
 mod codec;
+pub mod files;
 mod filter;
 mod history;
 pub mod limits;

@@ -1,14 +1,34 @@
 //! What the API's words mean to both sides.
 
 use crate::{
-    Action, Fault, GpuHealth, Job, NeedList, Node, NodeState, NodeStatus, Settlement, Severity, SourceState,
-    SourceStatus, Time,
+    Action, Alert, AlertStatus, CrashLoop, Fault, GpuHealth, Job, LostTime, NeedList, Node, NodeState, NodeStatus,
+    Settlement, Severity, SourceState, SourceStatus, Time,
 };
 
 impl Action {
     /// Whether the node is unfit for jobs until this is done.
     pub fn is_for_the_node(self) -> bool {
         matches!(self, Self::ResetGpu | Self::RebootNode | Self::InspectHardware)
+    }
+}
+
+impl Alert {
+    pub fn is_firing(&self) -> bool {
+        self.status() == AlertStatus::Firing
+    }
+}
+
+impl LostTime {
+    /// `None` if the size of no attempt is known.
+    pub fn known_hours(&self) -> Option<f64> {
+        (self.attempts == 0 || self.unmeasured < self.attempts).then_some(self.gpu_hours)
+    }
+}
+
+impl CrashLoop {
+    /// `None` if the size of no attempt is known.
+    pub fn known_hours(&self) -> Option<f64> {
+        (self.gpu_hours_lost > 0.0).then_some(self.gpu_hours_lost)
     }
 }
 

@@ -1,8 +1,7 @@
 //! Loads a site's rule files, and tries each rule on its own examples.
 
 use std::{
-    fs,
-    io::{self, Read},
+    fs, io,
     path::{Path, PathBuf},
 };
 
@@ -15,8 +14,6 @@ use crate::{
     matching::{Hits, Match},
     rules::{Role, Rule, RuleError, Rules},
 };
-
-const FILE_BYTES: u64 = 1 << 20;
 
 impl Rules {
     /// The built-in rules with a site's files, or folders of `*.toml` files, laid over them in order.
@@ -49,11 +46,7 @@ impl Rules {
 }
 
 fn read(file: &Path) -> io::Result<String> {
-    let mut bytes = Vec::new();
-    if fs::File::open(file)?.take(FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 > FILE_BYTES {
-        return Err(io::Error::other("it is over the limit of 1 MiB for a rules file"));
-    }
-    String::from_utf8(bytes).map_err(|_| io::Error::other("it is not UTF-8"))
+    String::from_utf8(faultline_proto::files::read_up_to(file, 1)?).map_err(|_| io::Error::other("it is not UTF-8"))
 }
 
 fn rule_files(path: &Path) -> io::Result<Vec<PathBuf>> {

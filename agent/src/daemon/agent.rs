@@ -11,6 +11,7 @@ use std::{
 
 use anyhow::{Context, bail};
 use faultline_host::{framing, glob::Glob};
+use faultline_model::source;
 use faultline_proto::SourceStatus;
 use faultline_run::protocol::SOCKET_FILE;
 use tokio::{
@@ -32,7 +33,6 @@ use crate::{
         spool::{Folder, Spool},
         uplink::{self, Servers, Uplink},
     },
-    node::source,
     pipeline::{Pipeline, Policy},
     sources::{
         access::Access,

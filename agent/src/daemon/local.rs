@@ -9,13 +9,14 @@ use std::{
 
 use anyhow::Context;
 use faultline_host::{framing, process};
+use faultline_model::source::VENDORS;
 use faultline_proto::{NodeState, Time};
 use faultline_run::protocol::{self, PATIENCE, SOCKET_FILE};
 
 use super::state_files::{self, STATUS};
 use crate::{
     config::Config,
-    node::{Status, source::VENDORS},
+    node::Status,
     sources::{
         access::Access,
         devices::{self, bus},

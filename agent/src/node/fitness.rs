@@ -1,13 +1,11 @@
 //! Whether the node is fit for jobs, and why that may not be known.
 
 use faultline_model::needs::{self, Fitness};
+use faultline_model::source::{self, HOST, JOURNAL, VENDORS};
 use faultline_proto::{Need, NodeState, Severity, SourceState, Time, Vendor, text::counted};
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Node, device_faults,
-    source::{self, HOST, JOURNAL, VENDORS},
-};
+use super::{Node, device_faults};
 
 /// What the agent leaves in its state folder for `check` and `doctor`.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -33,10 +31,8 @@ impl Status {
 impl Node {
     /// Why the lack of a need would not show that the node is fit.
     pub(super) fn doubt(&self) -> Option<String> {
-        let mut sources =
-            [JOURNAL, HOST].into_iter().chain(VENDORS.map(source::of_vendor)).filter_map(|name| self.source(name));
-        if let Some(failed) = sources.find(|source| source.state() == SourceState::Failed) {
-            return Some(format!("{} failed: {}", failed.name, failed.reason));
+        if let Some(failure) = source::doubt(self.sources.values()) {
+            return Some(failure);
         }
         if !self.has_looked() {
             return Some("the GPUs have not answered yet".into());

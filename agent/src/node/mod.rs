@@ -16,12 +16,12 @@ mod needs;
 mod placement;
 mod polls;
 mod report;
-pub mod source;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
 
+use faultline_model::source;
 use faultline_model::{Needs, needs::Input};
 use faultline_proto::{Fault, Gpu, SourceState, SourceStatus, Time, Vendor};
 use serde::{Deserialize, Serialize};

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use faultline_model::revision;
-use faultline_proto::{Ending, Fault, Job};
+use faultline_proto::{Ending, Fault, Job, parse::short_host};
 
 use super::jobs::{Table, Writer};
 
@@ -65,9 +65,7 @@ impl Placement {
 
     /// Libraries print a host's name with or without its domain.
     fn is_named(&self, name: &str) -> bool {
-        let short = |name: &str| name.split('.').next().map(str::to_owned);
-        let same =
-            |own: &String| own == name || short(own).as_deref() == Some(name) || short(name).as_ref() == Some(own);
+        let same = |own: &String| own == name || short_host(own) == name || short_host(name) == own;
         !name.is_empty() && [&self.node, &self.host].into_iter().any(same)
     }
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use faultline_detect::Rules;
 use faultline_model::needs::Input;
+use faultline_model::source::{self, VENDORS};
 use faultline_probe::{Condition, Outcome, Poll, XidEvent};
 use faultline_proto::{Action, Fault, Severity, Source, SourceState, SourceStatus, Time, Vendor};
 use xxhash_rust::xxh3::xxh3_128;
@@ -17,7 +18,6 @@ use super::{
     gpu::Change,
     inventory::{Slot, Slots, TIME_TO_START},
     merge::PendingFault,
-    source::{self, VENDORS},
 };
 
 /// How long a device's fault waits for the kernel's line about it.

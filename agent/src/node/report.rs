@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use faultline_model::attributes;
+use faultline_model::source::VENDORS;
 use faultline_proto::{Action, Gpu, NodeState, Time};
 
-use super::{Node, source::VENDORS};
+use super::Node;
 
 impl Node {
     pub fn state(&self, now: Time) -> NodeState {

@@ -14,9 +14,10 @@ use faultline_helper::{
     protocol::{Answer, Question},
 };
 use faultline_host::{framing, lock};
+use faultline_model::source::HELPER;
 use faultline_proto::SourceStatus;
 
-use crate::{config::HostConfig, node::source::HELPER};
+use crate::config::HostConfig;
 
 const INSPECT_PATIENCE: Duration = Duration::from_secs(3);
 const OPEN_PATIENCE: Duration = Duration::from_secs(30);

@@ -16,6 +16,7 @@ use faultline_host::{
     owner::Owner,
     process,
 };
+use faultline_model::source;
 use faultline_proto::{Ending, Fault, Job, Source, SourceState, Time, Witness, limits, text::clip};
 use faultline_run::protocol::{Answer, Destination, PATIENCE, Question, Receipt};
 use nix::unistd::geteuid;
@@ -25,7 +26,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::{access::Access, attribution, processes::Processes};
 use crate::{
-    node::{Origin, jobs::bare_job, source},
+    node::{Origin, jobs::bare_job},
     pipeline::Pipeline,
 };
 

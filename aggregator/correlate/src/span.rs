@@ -2,16 +2,8 @@
 
 use std::time::Duration;
 
-pub const fn minutes(count: u64) -> Duration {
-    Duration::from_secs(count * 60)
-}
-
-pub const fn hours(count: u64) -> Duration {
-    minutes(count * 60)
-}
-
 pub const fn days(count: u64) -> Duration {
-    hours(count * 24)
+    Duration::from_hours(count * 24)
 }
 
 pub fn in_days(span: Duration) -> f64 {

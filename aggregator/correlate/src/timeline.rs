@@ -16,13 +16,13 @@ use crate::{
     checkpoint::Checkpoint,
     engine::Engine,
     log::{Key, Log, Record},
-    span::{days, minutes},
+    span::days,
 };
 
 /// How far back the checkpoints reach.
 pub(crate) const REACH: Duration = days(7);
 /// An event this far ahead of the clock is taken at once, as clocks differ. A later one waits for its time.
-const AHEAD: Duration = minutes(1);
+const AHEAD: Duration = Duration::from_mins(1);
 const CHECKPOINTS: usize = 12;
 /// Cloning the engine costs about as much as replaying two events for each node, and at least this many.
 const LEAST_EVENTS_APART: usize = 1000;

@@ -5,7 +5,7 @@
 use std::{
     net::SocketAddr,
     sync::{
-        Arc, Mutex, PoisonError, Weak,
+        Arc, Weak,
         atomic::{AtomicBool, Ordering},
     },
     time::{Duration, Instant},
@@ -15,6 +15,7 @@ use faultline_proto::{
     Time, limits,
     text::{clip, printable},
 };
+use parking_lot::Mutex;
 use prost::Message;
 use rustls::pki_types::CertificateDer;
 use tonic::{Extensions, Status};
@@ -26,7 +27,7 @@ use super::{
     policy::{EXPIRY_NOTICE, Policy},
     quiet_log::QuietLog,
     redact::redact,
-    rights::Need,
+    rights::Requirement,
     tls::ClientAuthorities,
     tokens::TokenHash,
 };
@@ -91,7 +92,7 @@ impl Peer {
         if subject.expires <= now {
             return Err(refused(&format!("expired at {}", subject.expires)));
         }
-        let mut cached = self.verdict.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut cached = self.verdict.lock();
         cached.take_if(|old| old.policy.as_ptr() != Arc::as_ptr(policy) || old.reached.elapsed() > VERDICT_LIFE);
         let verdict = cached.get_or_insert_with(|| {
             let outcome = authorities.verify(chain, now);
@@ -134,7 +135,7 @@ impl Caller {
 
     /// Checked for every batch, so that a stream does not outlive its credential.
     pub fn may_report_as(&self, node: &str) -> Result<(), Status> {
-        self.check(Need::Right(Right::Ingest), Some(node))
+        self.check(Requirement::Right(Right::Ingest), Some(node))
     }
 
     /// Who they are, for the record: a Unix user, or a token's or a certificate's name.
@@ -158,9 +159,9 @@ impl Caller {
         Answer: Message + Default,
         Answering: Future<Output = Result<Answer, Status>>,
     {
-        let need = Need::of_call(&format!("/faultline.v1.{service}/{method}"));
+        let need = Requirement::of_call(&format!("/faultline.v1.{service}/{method}"));
         self.shown()?.check(need, None)?;
-        if need != Need::Right(Right::Health) || self.may(Right::Read) {
+        if need != Requirement::Right(Right::Health) || self.may(Right::Read) {
             return handler(request).await;
         }
         // Counting what matches a job or a text would tell what is hidden.
@@ -183,11 +184,11 @@ impl Caller {
         Self(Some(Arc::new(Shown { access, peer, token })))
     }
 
-    pub(super) fn check(&self, need: Need, node: Option<&str>) -> Result<(), Status> {
+    pub(super) fn check(&self, need: Requirement, node: Option<&str>) -> Result<(), Status> {
         let shown = self.shown()?;
         let outcome = shown.check(need, node);
         match &outcome {
-            Ok(()) if need == Need::Nothing => {}
+            Ok(()) if need == Requirement::Nothing => {}
             Ok(()) => shown.peer.admitted.store(true, Ordering::Relaxed),
             Err(status) => REFUSALS.warn(format_args!("refused {}: {}", shown.peer.address.ip(), status.message())),
         }
@@ -208,9 +209,9 @@ impl Standing {
 }
 
 impl Shown {
-    fn check(&self, need: Need, node: Option<&str>) -> Result<(), Status> {
+    fn check(&self, need: Requirement, node: Option<&str>) -> Result<(), Status> {
         let policy = self.access.policy();
-        if need == Need::Nothing {
+        if need == Requirement::Nothing {
             return Ok(());
         }
         if policy.tls.is_some() && self.peer.chain.is_none() {
@@ -220,13 +221,15 @@ impl Shown {
         if policy.check_enough_for(self.peer.listener).is_err() {
             return Err(Status::unavailable("this aggregator listens beyond loopback without TLS and authentication"));
         }
-        if matches!(need, Need::RightIfSetUp(_)) && !policy.authenticates() {
+        if matches!(need, Requirement::RightIfSetUp(_)) && !policy.authenticates() {
             return Ok(());
         }
         let standing = self.standing(&policy, node)?;
         match need {
-            Need::RightOrCluster(_) if standing.allows(Right::Cluster) => Ok(()),
-            Need::Right(right) | Need::RightOrCluster(right) | Need::RightIfSetUp(right) if !standing.allows(right) => {
+            Requirement::RightOrCluster(_) if standing.allows(Right::Cluster) => Ok(()),
+            Requirement::Right(right) | Requirement::RightOrCluster(right) | Requirement::RightIfSetUp(right)
+                if !standing.allows(right) =>
+            {
                 let what = if right == Right::Health { "read health".into() } else { right.to_string() };
                 Err(Status::permission_denied(format!("the {} lacks the right to {what}", standing.name)))
             }

@@ -1,8 +1,8 @@
 //! Reads and writes files of credentials, and never repeats their contents in an error.
 
 use std::{
-    fs::{DirBuilder, File},
-    io::{self, Read, Write},
+    fs::DirBuilder,
+    io::{self, Write},
     os::unix::fs::DirBuilderExt,
     path::Path,
 };
@@ -11,16 +11,8 @@ use anyhow::{Context, anyhow, ensure};
 use rustls::pki_types::pem::PemObject;
 use serde::de::DeserializeOwned;
 
-/// Keeps a wrong path, such as a device's, from filling memory.
-const FILE_BYTES: usize = 64 << 20;
-
 pub fn read(path: &Path) -> anyhow::Result<String> {
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
-        .with_context(|| format!("cannot read {}", path.display()))?;
-    ensure!(bytes.len() <= FILE_BYTES, "{} is over 64 MiB", path.display());
-    Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned())
+    faultline_proto::files::read_text_up_to(path, 64).with_context(|| format!("cannot read {}", path.display()))
 }
 
 /// Every section of one kind, of which there may be none.

@@ -20,7 +20,7 @@ use hyper::{
 use hyper_util::service::TowerToHyperService;
 use tonic::{Code, Status};
 
-use super::{Access, Caller, caller::Peer, policy::is_loopback, rights::Need, tokens::TokenHash};
+use super::{Access, Caller, caller::Peer, policy::is_loopback, rights::Requirement, tokens::TokenHash};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Protocol {
@@ -66,8 +66,8 @@ impl Guard {
             return Status::failed_precondition(why).into_http();
         }
         let need = match self.protocol {
-            Protocol::Grpc => Need::of_call(request.uri().path()),
-            Protocol::Http => Need::of_page(request.method(), request.uri().path()),
+            Protocol::Grpc => Requirement::of_call(request.uri().path()),
+            Protocol::Http => Requirement::of_page(request.method(), request.uri().path()),
         };
         if self.may_be_rebound(&peer, request.headers()) {
             let why = "this dashboard answers to localhost only; add other names to allowed_hosts under [access]";
@@ -115,7 +115,7 @@ fn token_in(header: &[u8]) -> TokenHash {
 struct WhileAllowed {
     body: Body,
     caller: Caller,
-    need: Need,
+    need: Requirement,
     protocol: Protocol,
 }
 

@@ -212,23 +212,27 @@ async fn converse(opened: Opened, guard: Arc<Guard>, stopping: CancellationToken
     let closing = stopping.run_until_cancelled(unwanted);
     match speaks {
         Protocol::Grpc => {
-            let connection = Box::pin(http2::Builder::new(TokioExecutor::new())
-                .timer(TokioTimer::new())
-                .keep_alive_interval(KEEPALIVE_INTERVAL)
-                .keep_alive_timeout(KEEPALIVE_TIMEOUT)
-                .max_concurrent_streams(STREAMS_PER_CONNECTION)
-                .initial_stream_window_size(STREAM_WINDOW_BYTES)
-                .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
-                .max_header_list_size(HEADER_BYTES as u32)
-                .serve_connection(TokioIo::new(stream), service));
+            let connection = Box::pin(
+                http2::Builder::new(TokioExecutor::new())
+                    .timer(TokioTimer::new())
+                    .keep_alive_interval(KEEPALIVE_INTERVAL)
+                    .keep_alive_timeout(KEEPALIVE_TIMEOUT)
+                    .max_concurrent_streams(STREAMS_PER_CONNECTION)
+                    .initial_stream_window_size(STREAM_WINDOW_BYTES)
+                    .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+                    .max_header_list_size(HEADER_BYTES as u32)
+                    .serve_connection(TokioIo::new(stream), service),
+            );
             drive(connection, closing, http2::Connection::graceful_shutdown).await;
         }
         Protocol::Http => {
-            let connection = Box::pin(http1::Builder::new()
-                .timer(TokioTimer::new())
-                .header_read_timeout(HTTP_IDLE_TIME)
-                .max_buf_size(HEADER_BYTES)
-                .serve_connection(TokioIo::new(stream), service));
+            let connection = Box::pin(
+                http1::Builder::new()
+                    .timer(TokioTimer::new())
+                    .header_read_timeout(HTTP_IDLE_TIME)
+                    .max_buf_size(HEADER_BYTES)
+                    .serve_connection(TokioIo::new(stream), service),
+            );
             drive(connection, closing, http1::Connection::graceful_shutdown).await;
         }
     }

@@ -23,8 +23,10 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     net::SocketAddr,
     path::PathBuf,
-    sync::{Arc, PoisonError, RwLock},
+    sync::Arc,
 };
+
+use parking_lot::RwLock;
 
 use self::policy::Policy;
 pub use self::rights::Right;
@@ -67,7 +69,7 @@ impl Access {
     pub fn replace(&self, fresh: Self) {
         let policy = fresh.policy();
         policy.log_warnings();
-        *self.0.write().unwrap_or_else(PoisonError::into_inner) = policy;
+        *self.0.write() = policy;
     }
 
     /// `http` or `https`.
@@ -76,6 +78,6 @@ impl Access {
     }
 
     fn policy(&self) -> Arc<Policy> {
-        self.0.read().unwrap_or_else(PoisonError::into_inner).clone()
+        self.0.read().clone()
     }
 }

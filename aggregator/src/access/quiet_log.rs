@@ -2,9 +2,10 @@
 
 use std::{
     fmt,
-    sync::{Mutex, PoisonError},
     time::{Duration, Instant},
 };
+
+use parking_lot::Mutex;
 
 pub struct QuietLog {
     period: Duration,
@@ -27,7 +28,7 @@ impl QuietLog {
 
     /// How many were held back before this one, if it is to be written.
     fn pass(&self, now: Instant) -> Option<u64> {
-        let (written, held) = &mut *self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let (written, held) = &mut *self.state.lock();
         if written.is_some_and(|written| now < written + self.period) {
             *held += 1;
             return None;

@@ -79,7 +79,7 @@ const HEALTH_SECTIONS: [&str; 9] =
 
 /// What a request needs of its sender.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Need {
+pub(super) enum Requirement {
     Nothing,
     AnyCredential,
     Right(Right),
@@ -88,7 +88,7 @@ pub(super) enum Need {
     RightIfSetUp(Right),
 }
 
-impl Need {
+impl Requirement {
     pub fn of_call(path: &str) -> Self {
         if let Some(&(_, right)) = CLUSTER_CALLS.iter().find(|(call, _)| *call == path) {
             return Self::RightOrCluster(right);
@@ -129,12 +129,12 @@ mod tests {
     #[test]
     fn what_is_not_listed_is_closed() {
         for path in ["/faultline.v2.New/Call", "//faultline.v1.QueryService/ListFaults", "/healthz", "*", ""] {
-            assert_eq!(Need::of_call(path), Need::Right(Right::Administer), "{path}");
+            assert_eq!(Requirement::of_call(path), Requirement::Right(Right::Administer), "{path}");
         }
-        assert_eq!(Need::of_call("/faultline.v1.QueryService/New"), Need::Right(Right::Read));
+        assert_eq!(Requirement::of_call("/faultline.v1.QueryService/New"), Requirement::Right(Right::Read));
         for path in ["/new", "/healthz/../metrics", "/grpc.health.v1.Health/Check", "*"] {
-            assert_eq!(Need::of_page(&Method::GET, path), Need::Right(Right::Read), "{path}");
+            assert_eq!(Requirement::of_page(&Method::GET, path), Requirement::Right(Right::Read), "{path}");
         }
-        assert_eq!(Need::of_page(&Method::POST, "/nodes/n1"), Need::Right(Right::Administer));
+        assert_eq!(Requirement::of_page(&Method::POST, "/nodes/n1"), Requirement::Right(Right::Administer));
     }
 }

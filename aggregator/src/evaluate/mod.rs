@@ -9,10 +9,11 @@ mod publish;
 mod rebuild;
 mod task;
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use faultline_correlate::{Engine, Record, Timeline, alert_types::AlertType};
 use faultline_proto::{Event, GpuHealth};
+use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 use publish::Publisher;
 use task::{Message, START_PATIENCE, Task};
@@ -114,6 +115,6 @@ struct SharedTimeline(Arc<Mutex<Timeline>>);
 impl SharedTimeline {
     async fn with<T: Send + 'static>(&self, work: impl FnOnce(&mut Timeline) -> T + Send + 'static) -> T {
         let timeline = self.0.clone();
-        off_the_runtime(move || work(&mut timeline.lock().unwrap_or_else(PoisonError::into_inner))).await
+        off_the_runtime(move || work(&mut timeline.lock())).await
     }
 }

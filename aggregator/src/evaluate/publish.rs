@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use faultline_proto::{Alert, AlertStatus, NodeStatus, Time};
+use faultline_proto::{Alert, NodeStatus, Time};
 
 use crate::{notify::Notifier, roster::Roster, troubles::Troubles};
 
@@ -77,10 +77,6 @@ impl Publisher {
     }
 }
 
-fn is_firing(alert: &Alert) -> bool {
-    alert.status() == AlertStatus::Firing
-}
-
 /// The rules' alerts that were firing, and that the rules now neither hold nor have seen end.
 fn unaccounted(published: &[Arc<Alert>], of_rules: &[Arc<Alert>]) -> Vec<Arc<Alert>> {
     let mut known_until = HashMap::<&str, Time>::new();
@@ -89,19 +85,21 @@ fn unaccounted(published: &[Arc<Alert>], of_rules: &[Arc<Alert>]) -> Vec<Arc<Ale
         *until = alert.ends_at.unwrap_or(Time::from_micros(i64::MAX)).max(*until);
     }
     let is_forgotten = |alert: &Alert| known_until.get(&*alert.id).copied() < alert.starts_at;
-    let open = published.iter().filter(|alert| is_firing(alert) && !Troubles::is_own_alert(alert));
+    let open = published.iter().filter(|alert| alert.is_firing() && !Troubles::is_own_alert(alert));
     open.filter(|alert| is_forgotten(alert)).cloned().collect()
 }
 
 /// What was published stands as it is, with those of `news` that fire and are not among it.
 fn with_news(published: &[Arc<Alert>], news: &[Arc<Alert>]) -> Vec<Arc<Alert>> {
     let known: HashSet<&str> = published.iter().map(|alert| alert.id.as_str()).collect();
-    let news = news.iter().filter(|alert| is_firing(alert) && !known.contains(&*alert.id));
+    let news = news.iter().filter(|alert| alert.is_firing() && !known.contains(&*alert.id));
     published.iter().filter(|alert| !Troubles::is_own_alert(alert)).chain(news).cloned().collect()
 }
 
 #[cfg(test)]
 mod tests {
+    use faultline_proto::AlertStatus;
+
     use super::*;
 
     fn alert(id: &str, starts: i64, ends: Option<i64>) -> Arc<Alert> {

@@ -1,13 +1,10 @@
 //! Where records go once they are durable, whichever aggregator stored them.
 
-use std::{
-    collections::HashSet,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use faultline_model::Trusted;
 use faultline_proto::{Event, Fault, JobPresence, NodeState, Time};
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::broadcast;
 
 use super::{Batch, ranks::Ranks};
@@ -92,7 +89,7 @@ impl Fanout {
     }
 
     fn learn_ranks(&self, jobs: &[JobPresence]) -> MutexGuard<'_, Ranks> {
-        let (mut ranks, now) = (self.ranks.lock().unwrap_or_else(PoisonError::into_inner), Time::now());
+        let (mut ranks, now) = (self.ranks.lock(), Time::now());
         jobs.iter().for_each(|presence| ranks.learn(presence, now));
         ranks
     }

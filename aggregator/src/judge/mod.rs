@@ -11,13 +11,10 @@ mod load;
 mod task;
 mod verdicts;
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use faultline_proto::{Ending, Event, Fault, JobPresence, Time};
+use parking_lot::{Mutex, MutexGuard};
 use prometheus_client::registry::Registry;
 use tokio::{
     sync::{Notify, watch},
@@ -107,6 +104,6 @@ impl Judge {
 
 impl Shared {
     fn waiting(&self) -> MutexGuard<'_, Waiting> {
-        self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
+        self.waiting.lock()
     }
 }

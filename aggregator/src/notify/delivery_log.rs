@@ -14,7 +14,7 @@ use faultline_correlate::alert_types::AlertType;
 use faultline_proto::{Alert, AlertStatus, DeliveryState, Severity, Time};
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::payload::{Format, is_firing};
+use super::payload::Format;
 use crate::store::deliveries::DeliveryRecord;
 
 /// An alert that began longer ago than this is history, unless it still fires.
@@ -60,8 +60,8 @@ impl DeliveryLog {
 
     /// Queues whatever the receiver is owed about this alert.
     pub fn reconcile(&mut self, alert: &Alert, interest: Interest, format: Format, now: Time) {
-        let open = self.latest(&alert.id).filter(|record| is_firing(&record.alert));
-        match (open.map(|record| (record.state, record.alert.severity())), is_firing(alert)) {
+        let open = self.latest(&alert.id).filter(|record| record.alert.is_firing());
+        match (open.map(|record| (record.state, record.alert.severity())), alert.is_firing()) {
             (None, true) => self.open(alert.clone(), interest, now),
             (None, false) if self.came_and_went(alert, now) && interest != Interest::Unwanted => {
                 self.open(Alert { status: AlertStatus::Firing.into(), ends_at: None, ..alert.clone() }, interest, now);
@@ -105,7 +105,7 @@ impl DeliveryLog {
 
     /// Takes an episode that ended unseen, as the alert fired again. Its end is owed, and then the new start.
     pub fn end_episode(&mut self, episode: &Alert, now: Time) {
-        if self.latest(&episode.id).is_some_and(|told| is_firing(&told.alert) && told.alert.starts_at < episode.ends_at)
+        if self.latest(&episode.id).is_some_and(|told| told.alert.is_firing() && told.alert.starts_at < episode.ends_at)
         {
             self.close(episode, now);
         }
@@ -113,7 +113,7 @@ impl DeliveryLog {
 
     /// Takes back the announcement of a newly muted alert, if nothing about it has gone out.
     pub fn withhold(&mut self, alert_id: &str) {
-        let is_unsent = |record: &DeliveryRecord| is_pending(record) && is_firing(&record.alert);
+        let is_unsent = |record: &DeliveryRecord| is_pending(record) && record.alert.is_firing();
         if self.latest(alert_id).is_some_and(|record| is_unsent(record) && !record.follows_another) {
             self.amend_latest(alert_id, |record| record.state = DeliveryState::Muted);
         }
@@ -155,7 +155,7 @@ impl DeliveryLog {
         let same_episode = previous.filter(|record| record.alert.starts_at == alert.starts_at);
         let start = alert.starts_at.unwrap_or_default().to_string();
         let before = same_episode.map_or("", |record| &record.id);
-        let open = previous.filter(|record| is_firing(&record.alert));
+        let open = previous.filter(|record| record.alert.is_firing());
         let record = DeliveryRecord {
             id: message_id([&alert.id, &start, alert.status().name(), alert.severity().name(), before]),
             receiver: self.receiver.clone(),
@@ -193,7 +193,7 @@ impl DeliveryLog {
         for record in pending {
             digest.clone_into(&mut record.digest);
             self.unsaved.insert(record.id.clone(), record.clone());
-            if !is_firing(&record.alert) {
+            if !record.alert.is_firing() {
                 break;
             }
         }
@@ -207,7 +207,7 @@ impl DeliveryLog {
     pub fn due(&self) -> impl Iterator<Item = Due<'_>> {
         self.by_alert.values().filter_map(|records| {
             let pending = || records.iter().filter(|record| is_pending(record));
-            let urgency = pending().map(|it| (!is_firing(&it.alert), Reverse(it.alert.severity()))).min()?;
+            let urgency = pending().map(|it| (!it.alert.is_firing(), Reverse(it.alert.severity()))).min()?;
             Some(Due { record: pending().next()?, urgency })
         })
     }
@@ -224,7 +224,7 @@ impl DeliveryLog {
 
     /// Gives refused announcements another chance, as new settings may have mended the cause.
     pub fn retry_refused(&mut self) {
-        let was_refused = |record: &DeliveryRecord| record.state == DeliveryState::Failed && is_firing(&record.alert);
+        let was_refused = |record: &DeliveryRecord| record.state == DeliveryState::Failed && record.alert.is_firing();
         self.by_alert.retain(|_, records| {
             !records.last().is_some_and(|record| was_refused(record) && !record.follows_another)
                 || records.iter().any(is_pending)
@@ -271,7 +271,7 @@ fn is_pending(record: &DeliveryRecord) -> bool {
 }
 
 fn awaits_end(record: &DeliveryRecord) -> bool {
-    is_firing(&record.alert) && !AlertType::is_sent_once(&record.alert.name)
+    record.alert.is_firing() && !AlertType::is_sent_once(&record.alert.name)
 }
 
 pub(super) fn message_id<'a>(parts: impl IntoIterator<Item = &'a str>) -> String {

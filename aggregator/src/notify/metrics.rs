@@ -1,11 +1,9 @@
 //! Counts of alerts and messages. Labels are the names of receivers and rules, so they are few.
 
-use std::{
-    collections::HashMap,
-    sync::{Mutex, PoisonError},
-};
+use std::collections::HashMap;
 
 use faultline_proto::Alert;
+use parking_lot::Mutex;
 use prometheus_client::{
     metrics::{counter::Counter, family::Family, gauge::Gauge},
     registry::Registry,
@@ -54,7 +52,7 @@ impl Metrics {
 
     /// Sets the gauges without ever emptying them, as a scrape may come at any moment.
     pub fn survey(&self, dispatcher: &Dispatcher) {
-        let mut counts = self.counts.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut counts = self.counts.lock();
         counts.values_mut().for_each(|count| *count = 0);
         for alert in dispatcher.firing() {
             *counts.entry(alert_labels(alert)).or_default() += 1;

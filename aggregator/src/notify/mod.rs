@@ -22,14 +22,12 @@ mod sender;
 mod setting;
 mod signing;
 
-use std::{
-    collections::HashSet,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::{collections::HashSet, sync::Arc};
 
 use faultline_correlate::alert_types::{ALERT_TYPES, Course};
 use faultline_proto::{Alert, AlertStatus, Delivery, DeliveryState, Mute, Severity, Time};
 use futures_util::future::join_all;
+use parking_lot::{Mutex, MutexGuard};
 use prometheus_client::registry::Registry;
 use tokio::sync::watch;
 
@@ -69,7 +67,7 @@ struct Shared {
 
 impl Shared {
     fn dispatcher(&self) -> MutexGuard<'_, Dispatcher> {
-        self.dispatcher.lock().unwrap_or_else(PoisonError::into_inner)
+        self.dispatcher.lock()
     }
 
     /// Changes the dispatcher, and queues what follows from that.
@@ -155,7 +153,7 @@ impl Notifier {
     }
 
     pub fn reload(&self, Receivers(receivers): Receivers) {
-        let mut served = self.0.served.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut served = self.0.served.lock();
         for receiver in receivers.iter().filter(|receiver| served.insert(receiver.name.clone())) {
             self.0.metrics.introduce(&receiver.name);
             self.0.tasks.spawn(sender::deliver(self.0.clone(), receiver.name.clone()));

@@ -10,7 +10,7 @@ use faultline_proto::{Alert, DeliveryState, Time};
 use super::{
     delivery_log::{DeliveryLog, message_id},
     pace::{Pace, Wait},
-    payload::{Format, Group, MOST_LISTED, Message, is_firing},
+    payload::{Format, Group, MOST_LISTED, Message},
     receiver::Failure,
     schedule::{Key, Schedule},
 };
@@ -108,7 +108,7 @@ impl Outbox {
         }
         let batch: HashSet<String> = self.to_renew.drain(self.to_renew.len().saturating_sub(MOST_LISTED)..).collect();
         let renewed = |told: &Alert| {
-            let latest = present.get(&told.id).filter(|alert| is_firing(alert)).unwrap_or(told);
+            let latest = present.get(&told.id).filter(|alert| alert.is_firing()).unwrap_or(told);
             Alert { severity: told.severity, labels: told.labels.clone(), starts_at: told.starts_at, ..latest.clone() }
         };
         let news: Vec<Alert> = announced().filter(|told| batch.contains(&told.id)).map(renewed).collect();

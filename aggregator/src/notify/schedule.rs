@@ -13,7 +13,7 @@ use faultline_proto::{Alert, Severity, Time};
 use super::{
     delivery_log::{DeliveryLog, Due, message_id},
     pace::{Pace, Wait},
-    payload::{Format, Group, is_firing, shared_node},
+    payload::{Format, Group, shared_node},
 };
 use crate::store::deliveries::DeliveryRecord;
 
@@ -92,7 +92,7 @@ impl Schedule {
         };
         if let Group::Digest(_) = group {
             // Neighbours stay together, so that their names fold into ranges.
-            records.sort_by_key(|record| (!is_firing(&record.alert), record.alert.labels.get("node")));
+            records.sort_by_key(|record| (!record.alert.is_firing(), record.alert.labels.get("node")));
         }
         records.truncate(self.most_alerts.unwrap_or(usize::MAX));
         let alerts: Vec<&Alert> = records.iter().map(|record| &record.alert).collect();
@@ -126,7 +126,7 @@ impl Schedule {
         let Some(node) = shared_node(&record.alert) else { return false };
         let is_straggler = self.gathering.get(node).is_some_and(|&(_, told)| told >= record.alert.severity());
         Wait::new(record.queued, GATHER).lasts_at(now)
-            || is_straggler && is_firing(&record.alert) && !record.follows_another
+            || is_straggler && record.alert.is_firing() && !record.follows_another
     }
 
     /// The digest that `first` should be part of, if the pace demands one.
@@ -166,7 +166,7 @@ impl Schedule {
 
     pub fn delivered(&mut self, alert: &Alert, now: Time) {
         let Some(node) = shared_node(alert) else { return };
-        if is_firing(alert) {
+        if alert.is_firing() {
             let told = self.gathering.get(node).map_or(alert.severity(), |&(_, told)| told.max(alert.severity()));
             self.gathering.insert(node.to_owned(), (Wait::new(now, GATHER_STRAGGLERS), told));
         } else {

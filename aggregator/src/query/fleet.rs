@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use faultline_model::source;
 use faultline_proto::{
     FaultFilter, GetGpuRequest, GetGpuResponse, GetNodeRequest, GetNodeResponse, GpuHealth, ListGpuMetricsRequest,
     ListGpuMetricsResponse, ListNodesRequest, ListNodesResponse, Node, NodeStatus, Severity, Time, parse, text::clip,
@@ -105,10 +106,8 @@ impl Fleet {
             NodeStatus::Silent => Some("its agent has stopped reporting".to_owned()),
             NodeStatus::Imported => Some("no agent has reported for it".to_owned()),
             _ if !state.doubt.is_empty() => Some(state.doubt.clone()),
-            _ => {
-                let failed = state.failed_sources().next().map(|it| format!("{} failed: {}", it.name, it.reason));
-                failed.or_else(|| self.doubts.of(&state.node).map(str::to_owned))
-            }
+            // An older agent states no doubt of its own.
+            _ => source::doubt(&state.sources).or_else(|| self.doubts.of(&state.node).map(str::to_owned)),
         }
     }
 

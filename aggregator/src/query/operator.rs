@@ -6,9 +6,9 @@ use std::{
 };
 
 use faultline_proto::{
-    AcknowledgeAlertRequest, AcknowledgeAlertResponse, Acknowledgement, AlertStatus, ClearGpuRequest, ClearGpuResponse,
-    Clearance, Event, FaultFilter, GetAlertRequest, GpuHealth, Maintenance, NodeState, RetireNodesRequest,
-    RetireNodesResponse, Retirement, SetMaintenanceRequest, SetMaintenanceResponse, Time, limits, parse, text::clip,
+    AcknowledgeAlertRequest, AcknowledgeAlertResponse, Acknowledgement, ClearGpuRequest, ClearGpuResponse, Clearance,
+    Event, FaultFilter, GetAlertRequest, GpuHealth, Maintenance, NodeState, RetireNodesRequest, RetireNodesResponse,
+    Retirement, SetMaintenanceRequest, SetMaintenanceResponse, Time, limits, parse, text::clip,
 };
 use tonic::Status;
 
@@ -68,7 +68,7 @@ pub async fn acknowledge_alert(
 ) -> Result<AcknowledgeAlertResponse, Status> {
     let AcknowledgeAlertRequest { id, note, withdraw } = request;
     let alert = get_alert(app, GetAlertRequest { id, started: None }).await?.alert.unwrap_or_default();
-    if alert.status() != AlertStatus::Firing {
+    if !alert.is_firing() {
         return Err(Status::failed_precondition("that alert has resolved, so there is nothing to acknowledge"));
     }
     if Troubles::is_own_alert(&alert) {

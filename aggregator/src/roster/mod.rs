@@ -11,11 +11,12 @@ mod tests;
 use std::{
     collections::{BTreeMap, HashMap},
     ops::Bound,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
     time::Duration,
 };
 
-use faultline_proto::{Event, Fault, Retirement, Silence, Time};
+use faultline_proto::{Event, Fault, Retirement, Silence, Time, parse::short_host};
+use parking_lot::{Mutex, MutexGuard};
 
 pub use self::{entry::Entry, membership::Claim};
 use crate::store::{self, Heartbeat, Store};
@@ -38,7 +39,7 @@ impl Roster {
     }
 
     fn entries(&self) -> MutexGuard<'_, BTreeMap<String, Entry>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 
     pub fn read<T>(&self, node: &str, read: impl FnOnce(&Entry) -> T) -> Option<T> {
@@ -141,7 +142,7 @@ impl Roster {
     /// Completes a job's fault that one node reported of another, where that node's state then is known.
     pub(crate) fn describe_host(&self, fault: &mut Fault) {
         let entries = self.entries();
-        let short_name = || fault.node.split('.').next().and_then(|name| entries.get(name));
+        let short_name = || entries.get(short_host(&fault.node));
         let long_name = || {
             let prefix = format!("{}.", fault.node);
             let mut matches = entries.range(prefix.clone()..).take_while(|(name, _)| name.starts_with(&prefix));

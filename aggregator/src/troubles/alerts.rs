@@ -17,7 +17,7 @@ const QUIET: Duration = Duration::from_secs(30);
 const PARTS_LISTED: usize = 10;
 
 /// A trouble's time, through short breaks.
-pub(super) struct Spell {
+pub(super) struct Outage {
     detail: String,
     /// How long it had lasted at `changed`.
     lasted: Duration,
@@ -25,9 +25,9 @@ pub(super) struct Spell {
     is_open: bool,
 }
 
-impl Spell {
+impl Outage {
     pub fn begin(earlier: Option<Self>, detail: String, now: Time) -> Self {
-        match earlier.and_then(|spell| Some((spell.length(now)?, spell.detail))) {
+        match earlier.and_then(|outage| Some((outage.length(now)?, outage.detail))) {
             Some((lasted, detail)) => Self { detail, lasted, changed: now, is_open: true },
             None => Self { detail, lasted: Duration::ZERO, changed: now, is_open: true },
         }
@@ -60,12 +60,12 @@ impl Troubles {
     /// Those that fire now, with no start.
     pub fn alerts(&self, now: Time) -> Vec<Alert> {
         let state = self.state();
-        let is_due = |(trouble, spell): &(&Trouble, &Spell)| match trouble {
+        let is_due = |(trouble, outage): &(&Trouble, &Outage)| match trouble {
             Trouble::Replaying => false,
-            Trouble::DiskFull => spell.length(now).is_some(),
-            _ => spell.length(now) >= Some(PATIENCE),
+            Trouble::DiskFull => outage.length(now).is_some(),
+            _ => outage.length(now) >= Some(PATIENCE),
         };
-        let failing = state.spells.iter().find(is_due).map(|(trouble, spell)| failing(*trouble, &spell.detail));
+        let failing = state.outages.iter().find(is_due).map(|(trouble, outage)| failing(*trouble, &outage.detail));
         let mut tables = BTreeMap::<&str, Vec<&DamagedPart>>::new();
         state.damage.iter().for_each(|part| tables.entry(&part.table).or_default().push(part));
         let alerts = failing.into_iter().chain(tables.iter().map(|(table, parts)| damaged(table, parts)));

@@ -7,12 +7,13 @@ pub mod watch;
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
 };
 
 use faultline_proto::Time;
+use parking_lot::{Mutex, MutexGuard};
 
-use self::alerts::Spell;
+use self::alerts::Outage;
 use crate::store::DamagedPart;
 
 /// The one that best explains the others comes first.
@@ -58,7 +59,7 @@ impl Trouble {
 pub struct Troubles(Arc<Mutex<State>>);
 
 struct State {
-    spells: BTreeMap<Trouble, Spell>,
+    outages: BTreeMap<Trouble, Outage>,
     damage: Vec<DamagedPart>,
     /// Needs can be known well before a replay ends.
     knows_needs: bool,
@@ -73,26 +74,26 @@ struct State {
 impl Troubles {
     pub fn at_start(now: Time) -> Self {
         let missed = (now, "it has not reported since the aggregator started");
-        let (spells, damage, knows_needs, caught_up, unevaluated) = Default::default();
+        let (outages, damage, knows_needs, caught_up, unevaluated) = Default::default();
         let troubles =
-            Self(Arc::new(Mutex::new(State { spells, damage, knows_needs, missed, caught_up, unevaluated })));
+            Self(Arc::new(Mutex::new(State { outages, damage, knows_needs, missed, caught_up, unevaluated })));
         troubles.raise(Trouble::Replaying, "", now);
         troubles
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 
     pub fn raise(&self, trouble: Trouble, detail: impl ToString, now: Time) {
-        let spells = &mut self.state().spells;
-        let earlier = spells.remove(&trouble);
-        spells.insert(trouble, Spell::begin(earlier, detail.to_string(), now));
+        let outages = &mut self.state().outages;
+        let earlier = outages.remove(&trouble);
+        outages.insert(trouble, Outage::begin(earlier, detail.to_string(), now));
     }
 
     pub fn end(&self, trouble: Trouble, now: Time) {
-        if let Some(spell) = self.state().spells.get_mut(&trouble) {
-            spell.end(now);
+        if let Some(outage) = self.state().outages.get_mut(&trouble) {
+            outage.end(now);
         }
     }
 
@@ -161,7 +162,7 @@ impl State {
     fn has(&self, trouble: Trouble) -> bool {
         match trouble {
             Trouble::Damaged => !self.damage.is_empty(),
-            other => self.spells.get(&other).is_some_and(Spell::is_open),
+            other => self.outages.get(&other).is_some_and(Outage::is_open),
         }
     }
 

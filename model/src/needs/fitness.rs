@@ -47,11 +47,28 @@ pub fn brief(need: &Need) -> String {
         Subject::Component(name) | Subject::Shared(name) => format!("{name} "),
         Subject::Node => String::new(),
     };
-    let code = match need.xid {
-        Some(xid) if need.code == super::REPEAT_OFFENDER => format!(" (Xid {xid}, {})", need.code),
-        Some(xid) => format!(" (Xid {xid})"),
+    let code = match need.xid.map(crate::xid::name) {
+        Some(xid) if need.code == super::REPEAT_OFFENDER => format!(" ({xid}, {})", need.code),
+        Some(xid) => format!(" ({xid})"),
         None if need.code.is_empty() || need.code == kind.name() => String::new(),
         None => format!(" ({})", need.code),
     };
     format!("{}: {part}{kind}{code}", need.action())
+}
+
+#[cfg(test)]
+mod tests {
+    use faultline_proto::Action;
+
+    use super::*;
+
+    #[test]
+    fn a_switchs_code_is_an_sxid() {
+        let (kind, action) = (Kind::Interconnect.into(), Action::ResetGpu.into());
+        let brief = |xid| brief(&Need { kind, action, xid: Some(xid), ..Need::default() });
+        assert_eq!(
+            [74, 24007].map(brief),
+            ["reset_gpu: interconnect (Xid 74)", "reset_gpu: interconnect (SXid 24007)"]
+        );
+    }
 }

@@ -2,8 +2,6 @@
 
 use std::{
     fmt,
-    fs::File,
-    io::Read,
     path::{Path, PathBuf},
 };
 
@@ -14,7 +12,7 @@ use tonic::{
 
 use super::{SettingsError, address::Address};
 
-const FILE_BYTES: u64 = 4 << 20;
+const FILE_MIB: u64 = 4;
 const TOKEN_BYTES: usize = 1024;
 
 /// The files with which a client proves itself and checks the server.
@@ -120,11 +118,8 @@ impl Loaded {
 }
 
 fn read(path: &Path) -> Result<String, SettingsError> {
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(FILE_BYTES).read_to_end(&mut bytes))
-        .map_err(|error| SettingsError(format!("cannot read {}: {error}", path.display())))?;
-    Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned())
+    crate::files::read_text_up_to(path, FILE_MIB)
+        .map_err(|error| SettingsError(format!("cannot read {}: {error}", path.display())))
 }
 
 fn read_pem(path: &Path, label: &str) -> Result<String, SettingsError> {

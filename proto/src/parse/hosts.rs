@@ -118,9 +118,20 @@ pub fn fold_hosts(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     folded.collect::<Vec<_>>().join(",")
 }
 
+/// A host's name without its domain. An address has none.
+pub fn short_host(name: &str) -> &str {
+    let (first, _) = name.split_once('.').unwrap_or((name, ""));
+    if first.bytes().all(|byte| byte.is_ascii_digit()) { name } else { first }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_name_loses_its_domain_and_an_address_stays_whole() {
+        assert_eq!(["n1.site.org", "4u-n1.site", "n1", "10.0.0.1"].map(short_host), ["n1", "4u-n1", "n1", "10.0.0.1"]);
+    }
 
     #[test]
     fn ranges_expand_as_in_slurm() {

@@ -6,7 +6,7 @@ mod pci;
 mod time;
 
 pub use self::{
-    hosts::{Hosts, fold_hosts, hosts},
+    hosts::{Hosts, fold_hosts, hosts, short_host},
     names::{name, special_title, spell_name},
     pci::{GpuName, gpu, pci, spell_pci},
     time::{duration, time_at},

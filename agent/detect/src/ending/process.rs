@@ -1,5 +1,6 @@
 //! Which of a job's processes a line comes from, or speaks of.
 
+use faultline_proto::parse::short_host;
 use serde::{Deserialize, Serialize};
 
 use crate::line::{
@@ -41,7 +42,7 @@ impl Process {
             && agree(self.task, other.task)
             && agree(self.local_rank, other.local_rank)
             && agree(self.pid, other.pid)
-            && (self.node.is_empty() || other.node.is_empty() || short(&self.node) == short(&other.node))
+            && (self.node.is_empty() || other.node.is_empty() || short_host(&self.node) == short_host(&other.node))
     }
 
     /// Whether something shows the two to be one.
@@ -59,8 +60,4 @@ impl Process {
             self.node.clone_from(&other.node);
         }
     }
-}
-
-fn short(host: &str) -> &str {
-    host.split('.').next().unwrap_or(host)
 }

@@ -332,8 +332,7 @@ impl Stream {
 
     fn place(&self, scope: Scope, header: &Header<'_>, pci: Option<u64>) -> Place {
         // Syslog may give a host's short name where another tool gives its whole one.
-        let is_address = header.host.starts_with(|first: char| first.is_ascii_digit());
-        let host = header.host.split('.').next().filter(|_| !is_address).unwrap_or(header.host);
+        let host = faultline_proto::parse::short_host(header.host);
         let channel = match scope {
             // A job's own lines name many hosts, and all of them are in one job.
             Scope::Job if header.program.is_empty() && pci.is_none() => None,

@@ -9,6 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use faultline_model::source;
 use faultline_probe::{Condition, Outcome, Poll, Reading, Request, Supervisor, XidEvent};
 use faultline_proto::{GpuSample, SourceStatus, Time, Vendor, text::counted};
 
@@ -16,7 +17,7 @@ use self::{bus::Bus, fabric_manager::FabricManager};
 use crate::{
     config::{HoldDriver, HostConfig},
     delivery::outbox::sample_record,
-    node::{Look, Module, Slot, Slots, source},
+    node::{Look, Module, Slot, Slots},
     pipeline::Pipeline,
 };
 

@@ -26,6 +26,7 @@ use std::{
 
 use anyhow::{Context, ensure};
 use faultline_host::{glob::Glob, lock, rotation::is_compressed};
+use faultline_model::source;
 use faultline_proto::{SourceStatus, Time};
 
 use self::{
@@ -37,12 +38,7 @@ use self::{
     progress::{KEY_PREFIX, Progress},
 };
 use super::access::Access;
-use crate::{
-    config::Config,
-    node::{Writer, source},
-    pipeline::Pipeline,
-    workers::Workers,
-};
+use crate::{config::Config, node::Writer, pipeline::Pipeline, workers::Workers};
 
 /// Mounts beyond these share the last thread.
 const MOST_THREADS: usize = 32;

@@ -10,12 +10,10 @@ use std::{
 };
 
 use faultline_host::{files, lock, pci};
+use faultline_model::source::HOST;
 use faultline_proto::{SourceStatus, Time, text::counted};
 
-use crate::{
-    node::{HostLook, source::HOST},
-    pipeline::Pipeline,
-};
+use crate::{node::HostLook, pipeline::Pipeline};
 
 pub struct HostWatcher {
     pipeline: Arc<Pipeline>,

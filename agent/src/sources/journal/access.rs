@@ -6,12 +6,13 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use faultline_model::source::JOURNAL;
 use faultline_proto::SourceStatus;
 
 use super::binding;
-use crate::node::source::JOURNAL;
 
-const SYSTEM_FOLDERS: [&str; 2] = ["/run/log/journal", "/var/log/journal"];
+const PERSISTENT_FOLDER: &str = "/var/log/journal";
+const SYSTEM_FOLDERS: [&str; 2] = ["/run/log/journal", PERSISTENT_FOLDER];
 
 /// The status of a folder of journal files, or of the system's journal, as this process's user finds it.
 pub fn status(folder: Option<&Path>) -> SourceStatus {
@@ -42,6 +43,13 @@ pub fn status(folder: Option<&Path>) -> SourceStatus {
             SourceStatus::failed(JOURNAL, "cannot load libsystemd.so.0", "install libsystemd0 or systemd-libs")
         }
         Some(folder) => SourceStatus::active(JOURNAL, format!("following {}", folder.display())),
+        None if !Path::new(PERSISTENT_FOLDER).is_dir() => SourceStatus {
+            remedy: "set Storage=persistent in journald.conf".into(),
+            ..SourceStatus::active(
+                JOURNAL,
+                "following the system journal, which loses a crash's last lines at the reboot",
+            )
+        },
         None => SourceStatus::active(JOURNAL, "following the system journal"),
     }
 }

@@ -14,6 +14,7 @@ use std::{
 };
 
 use faultline_host::process;
+use faultline_model::source;
 use faultline_proto::{SourceState, SourceStatus, Time};
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
@@ -28,7 +29,6 @@ use super::stream::{POLL_INTERVAL, ROUND_SPACING, SAVE_INTERVAL};
 use crate::{
     config::Config,
     delivery::outbox::save,
-    node::source,
     pipeline::Pipeline,
     workers::{Pulse, Workers},
 };

@@ -12,6 +12,7 @@ use std::{
 };
 
 use faultline_host::lock;
+use faultline_model::source::JOBS;
 use faultline_proto::{Job, SourceStatus, Time};
 
 use self::scanner::Scanner;
@@ -19,7 +20,7 @@ use super::{access::Access, files::Files};
 use crate::{
     config::HostConfig,
     delivery::outbox::job_record,
-    node::{Writer, jobs::JobChange, source::JOBS},
+    node::{Writer, jobs::JobChange},
     pipeline::Pipeline,
 };
 

@@ -16,21 +16,15 @@ use serde::{Deserialize, Serialize};
 use usual::{LEAST_NODES, Usual};
 use window::{Arrival, Window};
 
-use crate::{
-    alerts::Alerts,
-    census::Census,
-    fleet::NodeId,
-    sighting::Sighting,
-    span::{hours, minutes},
-};
+use crate::{alerts::Alerts, census::Census, fleet::NodeId, sighting::Sighting};
 
-const WINDOW: Duration = minutes(10);
+const WINDOW: Duration = Duration::from_mins(10);
 /// A node that had the same kind this lately is not news.
-const REPEAT: Duration = hours(1);
+const REPEAT: Duration = Duration::from_hours(1);
 /// A burst is over when too few of its nodes have had the fault for this long.
-const QUIET: Duration = minutes(30);
+const QUIET: Duration = Duration::from_mins(30);
 /// A burst that has lasted this long is the new usual.
-const CHRONIC: Duration = hours(6);
+const CHRONIC: Duration = Duration::from_hours(6);
 /// How far the text may lag once a burst has doubled. Writing it takes time in proportion to the burst,
 /// so lesser growth waits for a minute, or for half the burst's age.
 const REWRITE: Duration = Duration::from_secs(2);
@@ -56,7 +50,7 @@ impl Burst {
         if let Entry::Vacant(place) = self.members.entry(arrival.id) {
             place.insert(arrival.clone());
             let has_doubled = self.members.len() >= 2 * self.written;
-            let due = now + if has_doubled { REWRITE } else { minutes(1).max(now.since(self.opened) / 2) };
+            let due = now + if has_doubled { REWRITE } else { Duration::from_mins(1).max(now.since(self.opened) / 2) };
             self.rewrite = Some(self.rewrite.map_or(due, |earlier| earlier.min(due)));
         }
     }
@@ -191,7 +185,7 @@ impl OfKind {
         latest.retain(|&time| time + QUIET > now);
         latest.sort_unstable_by(|a, b| b.cmp(a));
         match latest.get(burst.threshold - 1).map(|&time| time + QUIET) {
-            Some(end) => burst.review = end.max(now + minutes(1)),
+            Some(end) => burst.review = end.max(now + Duration::from_mins(1)),
             None => {
                 if burst.rewrite.is_some() {
                     burst.write(kind, census, alerts);

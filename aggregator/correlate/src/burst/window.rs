@@ -12,10 +12,10 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::WINDOW;
-use crate::{census::Member, fleet::NodeId, sighting::Sighting, span::hours, words::short};
+use crate::{census::Member, fleet::NodeId, sighting::Sighting, words::short};
 
 /// For this long after its driver changes, a node's faults point at the upgrade.
-pub const JUST_UPGRADED: Duration = hours(6);
+pub const JUST_UPGRADED: Duration = Duration::from_hours(6);
 
 /// A node's first fault of a kind in a while.
 #[derive(Debug, Serialize, Deserialize)]

@@ -24,6 +24,8 @@ pub struct Member {
     pub upgraded: Option<Time>,
     /// The last one known. A broken driver can hide it.
     pub model: Option<ModelId>,
+    /// It is in service, and its kernel's log is not read.
+    pub is_blind: bool,
     pub(super) is_present: bool,
     pub(super) has_driver: bool,
     pub(super) gpus: u32,

@@ -47,14 +47,15 @@ pub struct Census {
     /// How many nodes are in service, and which.
     pub in_service: u32,
     serving: NodeSet,
+    blind: NodeSet,
     recent: RecentFaults,
 }
 
 impl Default for Census {
     fn default() -> Self {
         let attributes = vec![Attribute { name: DRIVER.into(), values: Vec::new(), live: 0, groups: 0 }];
-        let (labels, models, values, groups, members, in_service, serving, recent) = Default::default();
-        Self { labels, models, attributes, values, groups, members, in_service, serving, recent }
+        let (labels, models, values, groups, members, in_service, serving, blind, recent) = Default::default();
+        Self { labels, models, attributes, values, groups, members, in_service, serving, blind, recent }
     }
 }
 
@@ -84,14 +85,16 @@ impl Census {
         nodes
     }
 
-    /// The other nodes at risk that are like this one: of its model, and as lately repaired or not.
+    /// The other nodes at risk that are like this one: of its model, as lately repaired or not, and as blind or not.
     pub fn peers(&self, id: NodeId, model: ModelId, topic: Topic) -> NodeSet {
-        let (mut nodes, repaired) = (self.at_risk(topic), self.recent.repaired());
+        let mut nodes = self.at_risk(topic);
         nodes.intersect_with(&self.models[model].nodes);
-        if repaired.contains(id) {
-            nodes.intersect_with(repaired);
-        } else {
-            nodes.difference_with(repaired);
+        for marked in [self.recent.repaired(), &self.blind] {
+            if marked.contains(id) {
+                nodes.intersect_with(marked);
+            } else {
+                nodes.difference_with(marked);
+            }
         }
         if nodes.contains(id) {
             nodes.remove(id);

@@ -1,6 +1,6 @@
 //! Keeps the census up as nodes change.
 
-use faultline_model::attributes;
+use faultline_model::{attributes, source};
 use faultline_proto::{NodeState, Time, Vendor};
 
 use super::{
@@ -66,7 +66,8 @@ impl Census {
         }
         let gpus = state.map_or(0, |state| state.gpu_count.unwrap_or(state.gpus.len() as u32));
         let (in_service, is_present) = (node.is_in_service(), !node.gone);
-        Member { in_service, upgraded, model, is_present, has_driver, gpus, held: all.into() }
+        let is_blind = in_service && !state.is_none_or(source::reads_kernel_log);
+        Member { in_service, is_blind, upgraded, model, is_present, has_driver, gpus, held: all.into() }
     }
 
     /// Adds a node for a `step` of 1 and removes it for -1, leaving alone what it has in common with `other`.
@@ -74,6 +75,9 @@ impl Census {
         if member.in_service {
             self.in_service = self.in_service.saturating_add_signed(step);
             toggle(&mut self.serving, id);
+        }
+        if member.is_blind {
+            toggle(&mut self.blind, id);
         }
         if let Some(model) = member.model.filter(|_| member.is_present).map(|model| &mut self.models[model]) {
             toggle(&mut model.nodes, id);

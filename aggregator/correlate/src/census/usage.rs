@@ -86,15 +86,18 @@ impl Usage {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::span::{days, minutes};
+    use crate::span::days;
 
     #[test]
     fn a_node_that_comes_and_goes_by_the_minute_is_counted_for_half_the_time() {
         let (mut usage, start) = (Usage::default(), Time::from_seconds(1_767_225_600));
         for minute in 0..60 * 24 * 60 {
-            usage.change(start + minutes(minute), if minute % 2 == 0 { 1 } else { -1 }, 8);
+            usage.change(start + Duration::from_mins(minute), if minute % 2 == 0 { 1 } else { -1 }, 8);
         }
-        assert!((usage.gpu_hours(start + minutes(1), start + minutes(5)) - 16.0 / 60.0).abs() < 1e-9);
+        assert!(
+            (usage.gpu_hours(start + Duration::from_mins(1), start + Duration::from_mins(5)) - 16.0 / 60.0).abs()
+                < 1e-9
+        );
         assert!((usage.node_days(start + days(1), start + days(51)) - 25.0).abs() < 0.001);
     }
 }

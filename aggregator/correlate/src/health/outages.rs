@@ -12,17 +12,16 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     alerts::{Alerts, name_nodes, new_alert},
-    span::{hours, minutes},
     words::{listed, short},
 };
 
 const NAME: &str = "SharedStorageFailing";
 /// A mount that gives up prints no word of recovery.
-const GIVEN_UP_AFTER: Duration = hours(6);
+const GIVEN_UP_AFTER: Duration = Duration::from_hours(6);
 /// While nodes join and leave, the text is rewritten at most this often.
 const REWRITE: Duration = Duration::from_secs(1);
 /// A server that comes and goes is one outage.
-const LINGER: Duration = minutes(2);
+const LINGER: Duration = Duration::from_mins(2);
 /// The names come from logs, so their number needs a bound.
 const MOST_OUTAGES: usize = 256;
 

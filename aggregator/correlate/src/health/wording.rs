@@ -1,12 +1,9 @@
 //! Faults in plain words that quote no log, so that no job can choose them.
 
-use faultline_model::{KindExt, kinds::Area};
+use faultline_model::{KindExt, kinds::Area, xid};
 use faultline_proto::{Action, Fault, Kind, NodeState};
 
 use crate::words::short;
-
-/// SXids, the codes of an NVSwitch, have five digits.
-const FIRST_SXID: u32 = 10_000;
 
 /// What a GPU did, as in "fell off the bus (Xid 79)".
 pub fn what_happened(fault: &Fault) -> String {
@@ -19,11 +16,7 @@ pub(super) fn deed(kind: Kind, action: Action, xid: Option<u32>) -> String {
         Kind::RowRemap if action == Action::InspectHardware => "could not take bad memory out of use",
         kind => kind.info().deed,
     };
-    match xid {
-        Some(code) if code >= FIRST_SXID => format!("{deed} (SXid {code})"),
-        Some(code) => format!("{deed} (Xid {code})"),
-        None => deed.to_owned(),
-    }
+    xid.map_or(deed.to_owned(), |code| format!("{deed} ({})", xid::name(code)))
 }
 
 /// As in "GPU 3 on node-17", or by its address where the node's inventory does not number it.
@@ -44,19 +37,11 @@ pub fn device_name(fault: &Fault, state: Option<&NodeState>) -> String {
 /// `about` is the PCI address, component, kind and Xid of a fault or a need.
 pub(super) fn part_name(node: &str, about: (&str, &str, Kind, Option<u32>), state: Option<&NodeState>) -> String {
     match about {
-        (_, "", _, xid) if is_an_sxid(xid) => format!("an NVSwitch on {node}"),
+        (_, "", _, xid) if xid::is_of_a_switch(xid) => format!("an NVSwitch on {node}"),
         ("", "", kind, _) if kind.info().area == Area::Host || kind == Kind::HostOutOfMemory => format!("node {node}"),
         (pci, "", ..) => gpu_name(node, pci, state),
         (_, component, ..) => format!("device {} on {node}", short(component)),
     }
-}
-
-pub fn is_of_a_switch(fault: &Fault) -> bool {
-    is_an_sxid(fault.xid)
-}
-
-pub(super) fn is_an_sxid(xid: Option<u32>) -> bool {
-    xid.is_some_and(|code| code >= FIRST_SXID)
 }
 
 /// What a GPU needs, as in "a reset".

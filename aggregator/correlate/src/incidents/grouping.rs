@@ -2,17 +2,14 @@
 
 use std::time::Duration;
 
-use faultline_model::{Subject, Trusted};
+use faultline_model::{Subject, Trusted, xid};
 use faultline_proto::{Blame, Fault, Job, Kind, Time};
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::{LONGEST_WAIT, SPREAD, UNMENDED, reach_in_job};
-use crate::{
-    health::wording::is_of_a_switch,
-    roles::{is_echo, is_harmful, is_the_nodes_trouble},
-};
+use crate::roles::{is_echo, is_harmful, is_the_nodes_trouble};
 
 /// Beyond this many, the older half of the jobs is forgotten.
 const MOST_JOBS: usize = 50_000;
@@ -110,7 +107,7 @@ impl Latest {
             [Name::of(&job.id), Name::of(&job.cluster), attempt, Name::of(&job.user)]
         };
         let gpu = match Subject::of(fault) {
-            Subject::Gpu { pci, .. } if !is_of_a_switch(fault) => Name::of(pci),
+            Subject::Gpu { pci, .. } if !xid::is_of_a_switch(fault.xid) => Name::of(pci),
             _ => Name::default(),
         };
         Self {

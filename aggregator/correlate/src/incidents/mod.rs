@@ -20,22 +20,19 @@ pub use self::{
     grouping::{Grouping, Membership, Role},
     setting::{convicted, place},
 };
-use crate::{
-    roles::is_echo,
-    span::{hours, minutes},
-};
+use crate::roles::is_echo;
 
 /// How long one failure takes to spread through a node's logs and a job's ranks.
-pub const SPREAD: Duration = minutes(2);
+pub const SPREAD: Duration = Duration::from_mins(2);
 /// A part that goes on complaining within this has not failed anew.
-const UNMENDED: Duration = hours(1);
+const UNMENDED: Duration = Duration::from_hours(1);
 /// No fault joins an incident later than this, unless it prints a longer timeout or a verdict ties it there.
 pub const REACH: Duration = UNMENDED;
 /// PyTorch's default for NCCL. A rank can reach a collective operation late, so no shorter wait is believed.
-const SHORTEST_WAIT: Duration = minutes(10);
+const SHORTEST_WAIT: Duration = Duration::from_mins(10);
 /// The longest of the usual defaults.
-const UNSTATED_WAIT: Duration = minutes(30);
-const LONGEST_WAIT: Duration = hours(24);
+const UNSTATED_WAIT: Duration = Duration::from_mins(30);
+const LONGEST_WAIT: Duration = Duration::from_hours(24);
 
 /// Whether it counts in a fleet's rates. A job's own exception or signal never does, whatever echoes it brought.
 pub fn is_interruption(incident: &Incident) -> bool {

@@ -1,6 +1,6 @@
 //! What a cause's node was at the time.
 
-use faultline_model::{KindExt, attributes, kinds::Area};
+use faultline_model::{KindExt, Trusted, attributes, kinds::Area};
 use faultline_proto::{Event, Fault, Incident, NodeState};
 
 use crate::{
@@ -17,7 +17,9 @@ pub fn convicted<'a>(cause: &Fault, state: Option<&NodeState>, convictions: &'a 
     if !cause.driver_version.is_empty() {
         values.insert(attributes::DRIVER, cause.driver_version.as_str().into());
     }
-    convictions.against(cause.vendor(), cause.kind(), |name| values.get(name).map(|value| &**value))
+    let conviction = convictions.against(cause.vendor(), cause.kind(), |name| values.get(name).map(|value| &**value));
+    // What a job prints never condemns hardware.
+    conviction.filter(|it| it.is_software() || cause.trust().is_the_nodes())
 }
 
 /// Adds to each incident what follows from its node's history. Both lists are oldest first.
@@ -42,5 +44,31 @@ pub fn place(incidents: &mut [Incident], node_events: impl IntoIterator<Item = E
         if let Some(conviction) = convicted(cause, state, convictions).filter(|it| it.is_proven && !is_judged) {
             incident.set_blame(conviction.blame());
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use faultline_proto::{Kind, Source};
+
+    use super::*;
+
+    #[test]
+    fn a_bad_batch_is_blamed_only_for_what_its_node_reported() {
+        let convictions = Convictions(vec![Conviction {
+            attribute: "batch".into(),
+            value: "b7".into(),
+            vendor: None,
+            also: Vec::new(),
+            kinds: [Kind::EccUncorrectable].into(),
+            is_proven: true,
+            is_firing: true,
+        }]);
+        let state = NodeState { labels: [("batch".into(), "b7".into())].into(), ..NodeState::default() };
+        let is_blamed = |source: Source| {
+            let cause = Fault { kind: Kind::EccUncorrectable.into(), source: source.into(), ..Fault::default() };
+            convicted(&cause, Some(&state), &convictions).is_some()
+        };
+        assert_eq!([Source::Kernel, Source::Job].map(is_blamed), [true, false]);
     }
 }

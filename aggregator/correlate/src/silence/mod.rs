@@ -14,7 +14,6 @@ use serde::{Deserialize, Serialize};
 use crate::{
     alerts::Alerts,
     fleet::{Fleet, Node, NodeId},
-    span::{hours, minutes},
 };
 
 /// Heartbeats are spread out, so one outage shows over a while. It is announced after this long a pause,
@@ -22,11 +21,11 @@ const GATHERING_PAUSE: Duration = Duration::from_secs(7);
 /// or at the latest after this long.
 pub const GATHERING: Duration = Duration::from_secs(40);
 /// Nodes that follow this closely are always part of the same outage.
-const SAME_OUTAGE: Duration = minutes(2);
+const SAME_OUTAGE: Duration = Duration::from_mins(2);
 /// Nodes that follow this closely join the open alert too, unless they far outnumber it.
-const SAME_WAVE: Duration = minutes(15);
+const SAME_WAVE: Duration = Duration::from_mins(15);
 /// After trouble this recent, as in a rolling reboot, an alert waits for [`SAME_WAVE`] before it resolves.
-const UNSETTLED: Duration = hours(1);
+const UNSETTLED: Duration = Duration::from_hours(1);
 const REWRITE: Duration = Duration::from_secs(1);
 /// Source names come from agents, so their number needs a bound.
 const TROUBLES: usize = 32;

@@ -86,8 +86,8 @@ fn about(nodes: &[&Node], trouble: &Trouble, wave: &Wave, fleet: &Fleet) -> Aler
             alert.summary = format!("The {} source stopped working on {who}, so faults can go unseen.", short(name));
             let reasons = ranked(failed().map(|source| source.reason.as_str()).filter(|reason| !reason.is_empty()));
             let reasons = reasons.into_iter().take(3);
-            // That source's reasons give paths, which may be a user's or a job's.
-            let evidence = if name == "files" { &mut alert.job_evidence } else { &mut alert.evidence };
+            let is_private = faultline_model::source::has_private_reasons(name);
+            let evidence = if is_private { &mut alert.job_evidence } else { &mut alert.evidence };
             evidence.extend(
                 reasons.map(|(reason, count)| format!("{ON}{}: {}.", counted(count, "node"), sentence(reason))),
             );

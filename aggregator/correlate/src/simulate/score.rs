@@ -12,7 +12,7 @@ use super::{
     scenario::{Scenario, Truth},
     world::{ROLLOUT, Version, time_of},
 };
-use crate::{engine::Engine, history::complete_fault, span::hours};
+use crate::{engine::Engine, history::complete_fault};
 
 #[derive(Debug, Clone, Default)]
 pub struct Score {
@@ -105,8 +105,8 @@ struct Window {
 impl ThreeNodesInAnHour {
     fn pages(&mut self, now: Time, node: &str, driver: &str, kind: Kind) -> bool {
         let Window { faults, held } = self.0.entry((driver.to_owned(), kind)).or_default();
-        faults.retain(|(time, other)| other != node && *time + hours(1) > now);
+        faults.retain(|(time, other)| other != node && *time + Duration::from_hours(1) > now);
         faults.push_back((now, node.to_owned()));
-        faults.len() >= 3 && held.replace(now).is_none_or(|held| held + hours(1) <= now)
+        faults.len() >= 3 && held.replace(now).is_none_or(|held| held + Duration::from_hours(1) <= now)
     }
 }

@@ -23,7 +23,7 @@ pub(super) struct Case<'a> {
     pub attempt: &'a Attempt,
     pub surroundings: &'a Surroundings,
     pub outcome: Outcome,
-    pub underneath: Vec<Tied<'a>>,
+    pub node_faults: Vec<Tied<'a>>,
     pub gaps: Vec<Gap>,
     pub placement: Placement<'a>,
 }
@@ -58,8 +58,17 @@ pub(super) fn lost<'a>(nodes: &[String]) -> Explanation<'a> {
 }
 
 impl<'a> Case<'a> {
+    /// The first failure's victims, and a clause on all the other ranks. Those with the same bug are no victims.
+    pub(super) fn victims(&self, first: &Occurrence, is_same_bug: impl Fn(&Fault) -> bool) -> (Casualties, String) {
+        let Self { attempt, placement, .. } = self;
+        let those = |counts: &dyn Fn(&Fault) -> bool| {
+            Casualties::of(attempt, counts, Some(first), placement).with_silent(attempt, first, placement)
+        };
+        (those(&|fault| !is_same_bug(fault)), aftermath(&those(&|_| true), placement.len()))
+    }
+
     pub fn explanation(&self) -> Explanation<'a> {
-        let witness = cause::kernel_witness(self.attempt, &self.underneath);
+        let witness = cause::kernel_witness(self.attempt, &self.node_faults);
         // Ranks that time out and are torn down can crash on their way out.
         let crash = self.attempt.reports.iter().find(|fault| !is_echo(fault)).filter(|crash| {
             self.attempt
@@ -72,7 +81,7 @@ impl<'a> Case<'a> {
         let has_fault = self.attempt.reports.iter().any(|it| !it.id.is_empty() || it.kind() == Kind::CollectiveTimeout);
         if self.outcome == Outcome::Succeeded || self.outcome == Outcome::Running && !self.attempt.is_stricken() {
             self.explain_nothing()
-        } else if let Some(cause) = cause::node_cause(self.attempt, &self.underneath) {
+        } else if let Some(cause) = cause::node_cause(self.attempt, &self.node_faults) {
             self.blame_the_node(cause)
         } else if self.outcome == Outcome::NodeFailure {
             self.explain_nothing()
@@ -85,7 +94,7 @@ impl<'a> Case<'a> {
         } else if let Some(crash) = crash.filter(|crash| !is_of_a_process(crash)).or(witness.map(|tied| tied.fault)) {
             self.blame_the_job(crash, witness)
         } else if first.is_some() && has_fault {
-            self.seek_the_absent()
+            self.explain_timeouts()
         } else {
             self.explain_nothing()
         }
@@ -124,8 +133,10 @@ impl<'a> Case<'a> {
             }
             None => format!(" {} the job was last seen", relative(fault.at(), attempt.failed_at)),
         };
-        let same_node =
-            self.underneath.iter().filter(|tied| tied.fault.node == fault.node && tied.tie >= cause.tie.min(Tie::Node));
+        let same_node = self
+            .node_faults
+            .iter()
+            .filter(|tied| tied.fault.node == fault.node && tied.tie >= cause.tie.min(Tie::Node));
         let action = needs::remedy(same_node.map(|tied| tied.fault));
         let device = self.device(fault);
         let mut evidence = vec![self.testimony(&cause)];
@@ -152,22 +163,12 @@ impl<'a> Case<'a> {
     fn blame_the_job(&self, crash: &'a Fault, witness: Option<Tied<'a>>) -> Explanation<'a> {
         let is_printed = witness.is_none_or(|tied| tied.fault.id != crash.id);
         let seen = self.first_witness(crash);
-        let others = Casualties::of(self.attempt, |_| true, Some(&seen), &self.placement).with_silent(
-            self.attempt,
-            &seen,
-            &self.placement,
-        );
+        let (victims, sequel) = self.victims(&seen, |fault| fault.kind() == crash.kind());
         let mut evidence = Vec::from_iter(is_printed.then(|| self.printed(crash, &seen)));
         evidence.extend(witness.map(|tied| self.testimony(&tied)));
-        let (subject, sequel) = (who(&seen) + &place(&seen.node), aftermath(&others, self.placement.len()));
-        let explanation = Explanation {
-            cause: Some(crash),
-            // Ranks that have the same bug are no victims.
-            victims: Casualties::of(self.attempt, |fault| fault.kind() != crash.kind(), Some(&seen), &self.placement)
-                .with_silent(self.attempt, &seen, &self.placement),
-            first: Some(seen.clone()),
-            ..Explanation::default()
-        };
+        let subject = who(&seen) + &place(&seen.node);
+        let explanation =
+            Explanation { cause: Some(crash), victims, first: Some(seen.clone()), ..Explanation::default() };
         if !crash.kind().info().is_usually_the_jobs()
             && !matches!(crash.blame(), Blame::Application | Blame::Environment)
         {
@@ -202,7 +203,7 @@ impl<'a> Case<'a> {
 
     /// A job's own crash can leave a GPU broken, and then its fix is not all there is to do.
     pub fn leftover(&self) -> Option<String> {
-        let broken = needs::unmet(self.underneath.iter().map(|tied| tied.fault), &[]).into_iter();
+        let broken = needs::unmet(self.node_faults.iter().map(|tied| tied.fault), &[]).into_iter();
         let fault = broken.filter(|fault| fault.severity() == Severity::Critical).max_by_key(|fault| fault.action())?;
         Some(format!(" Separately, {} needed {}; see `faultline nodes`.", self.device(fault), remedy(fault.action())))
     }
@@ -222,7 +223,7 @@ impl<'a> Case<'a> {
             !matches!(crash.blame(), Blame::Application | Blame::Environment),
             crash.kind() == Kind::RuntimeCrash,
             !is_printed && witness.is_some_and(|tied| tied.tie < Tie::Gpu),
-            !is_self_evident(crash) && self.underneath.iter().any(|tied| is_the_nodes_trouble(tied.fault)),
+            !is_self_evident(crash) && self.node_faults.iter().any(|tied| is_the_nodes_trouble(tied.fault)),
             !is_self_evident(crash) && (crash.time_estimated || self.may_have_unknown_nodes()),
             self.attempt.survival().is_some() && self.attempt.told.outcome.is_none(),
         ];
@@ -230,7 +231,7 @@ impl<'a> Case<'a> {
     }
 
     /// The job only tells that it waited.
-    fn seek_the_absent(&self) -> Explanation<'a> {
+    fn explain_timeouts(&self) -> Explanation<'a> {
         let attempt = self.attempt;
         let victims = Casualties::of(attempt, is_echo, None, &self.placement);
         let waiting = format!("{} {} in a collective operation", crowd(&victims), waited(&victims));

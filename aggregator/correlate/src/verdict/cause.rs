@@ -21,7 +21,7 @@ const LAG: Duration = Duration::from_secs(30);
 pub(super) const AT_ONCE: Duration = Duration::from_secs(5);
 
 /// The hardware's, driver's or node's fault that ended the job, if one did.
-pub(super) fn node_cause<'a>(attempt: &Attempt, underneath: &[Tied<'a>]) -> Option<Tied<'a>> {
+pub(super) fn node_cause<'a>(attempt: &Attempt, node_faults: &[Tied<'a>]) -> Option<Tied<'a>> {
     let could_be = |tied: &&Tied| {
         // A hang or a reset that follows a job's page fault is the page fault's doing.
         let provokes = |other: &Tied| {
@@ -29,14 +29,14 @@ pub(super) fn node_cause<'a>(attempt: &Attempt, underneath: &[Tied<'a>]) -> Opti
                 && (&other.fault.node, &other.fault.pci) == (&tied.fault.node, &tied.fault.pci)
                 && (tied.fault.at() - SLACK..=tied.fault.at()).contains(&other.fault.at())
         };
-        let is_provoked = || tied.fault.blame() != Blame::Hardware && underneath.iter().any(provokes);
+        let is_provoked = || tied.fault.blame() != Blame::Hardware && node_faults.iter().any(provokes);
         tied.tie > Tie::Neighbour
             && is_the_nodes_trouble(tied.fault)
             && can_explain(tied, attempt)
             && is_timely(tied, attempt)
             && !is_provoked()
     };
-    let candidates: Vec<Tied> = underneath.iter().filter(could_be).copied().collect();
+    let candidates: Vec<Tied> = node_faults.iter().filter(could_be).copied().collect();
     let strongest = candidates.iter().map(|tied| confidence(tied, attempt)).max()?;
     let first = *candidates.iter().find(|tied| confidence(tied, attempt) == strongest)?;
     // Firmware times out on a GPU that is falling off the bus before the driver says that it has fallen.
@@ -148,7 +148,7 @@ pub(super) fn despite(doubts: &[bool]) -> Confidence {
 }
 
 /// The driver's first record of the job's own mistake.
-pub(super) fn kernel_witness<'a>(attempt: &Attempt, underneath: &[Tied<'a>]) -> Option<Tied<'a>> {
+pub(super) fn kernel_witness<'a>(attempt: &Attempt, node_faults: &[Tied<'a>]) -> Option<Tied<'a>> {
     let waited = attempt.reports.first().is_some_and(is_echo);
     let is_witness = |tied: &&Tied| {
         let is_near = lead(tied.fault, attempt) <= SOON || (waited && tied.tie >= Tie::Gpu);
@@ -159,5 +159,5 @@ pub(super) fn kernel_witness<'a>(attempt: &Attempt, underneath: &[Tied<'a>]) -> 
             && is_near
             && tied.fault.at() <= attempt.failed_at + LAG
     };
-    underneath.iter().find(is_witness).copied()
+    node_faults.iter().find(is_witness).copied()
 }

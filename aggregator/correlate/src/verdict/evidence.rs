@@ -59,7 +59,7 @@ fn witness(case: &Case) -> Option<String> {
 
 fn of_the_nodes(case: &Case, explanation: &Explanation, has_failed: bool) -> Vec<String> {
     let attempt = case.attempt;
-    let trouble: Vec<_> = case.underneath.iter().filter(|tied| is_the_nodes_trouble(tied.fault)).collect();
+    let trouble: Vec<_> = case.node_faults.iter().filter(|tied| is_the_nodes_trouble(tied.fault)).collect();
     let asides = trouble.iter().filter(|tied| explanation.cause.is_none_or(|cause| cause.id != tied.fault.id));
     let mut evidence = Vec::from_iter(asides.take(MOST_ASIDES).map(|tied| match has_failed {
         true => format!(

@@ -2,7 +2,8 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use faultline_proto::{Event, NodeState, SourceState, Time, limits::HEARTBEAT};
+use faultline_model::source::{SPOOL, reads_kernel_log};
+use faultline_proto::{Event, NodeState, Time, limits::HEARTBEAT};
 
 use super::{
     Surroundings,
@@ -14,9 +15,6 @@ use super::{
 const REBOOT: Duration = Duration::from_secs(180);
 /// A node that has missed this many heartbeats is silent, even if no alert says so yet.
 const MISSED_HEARTBEATS: u32 = 3;
-const KERNEL_LOG: &str = "journal";
-/// It holds back what was seen, and loses none of it while there is room.
-const SPOOL: &str = "spool";
 /// A fault that takes its node down does so within this.
 const TAKES_DOWN: Duration = Duration::from_secs(300);
 
@@ -126,13 +124,8 @@ fn loss(
 /// An agent that regains a source reads what it missed, as long as the node has not rebooted.
 fn blindness(events: &[Event], latest: Option<&NodeState>, failed_at: Time) -> Option<Trouble> {
     let Some(then) = state_at(events, failed_at).or(latest) else { return Some(Trouble::Unwatched) };
-    let reads_the_kernel_log = |state: &NodeState| {
-        let mut sources = state.sources.iter();
-        state.sources.is_empty()
-            || sources.any(|source| source.name == KERNEL_LOG && source.state() == SourceState::Active)
-    };
     let later = states(events).chain(latest).filter(|state| state.time >= then.time && state.boot_id == then.boot_id);
-    if !later.clone().any(reads_the_kernel_log) {
+    if !later.clone().any(reads_kernel_log) {
         return Some(Trouble::Blind);
     }
     let stays_failed = |name: &str| later.clone().all(|state| state.failed_sources().any(|source| source.name == name));

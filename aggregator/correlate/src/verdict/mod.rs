@@ -67,7 +67,7 @@ pub fn judge(attempt: &Attempt, surroundings: &Surroundings) -> JobVerdict {
         attempt,
         surroundings,
         outcome,
-        underneath: ties::underneath(attempt, surroundings),
+        node_faults: ties::node_faults(attempt, surroundings),
         gaps: if has_gaps { gaps::gaps(attempt, surroundings) } else { Vec::new() },
         placement: Placement::of(attempt),
     };
@@ -174,7 +174,7 @@ fn weigh_gaps(explanation: &mut Explanation, gaps: &[Gap]) {
 
 /// The first cause always has a place. The others get theirs by how much they tell, and then by time.
 fn timeline(case: &Case, cause: Option<&Fault>) -> (Vec<Fault>, u64) {
-    let mut faults: Vec<&Fault> = case.underneath.iter().map(|tied| tied.fault).chain(&case.attempt.reports).collect();
+    let mut faults: Vec<&Fault> = case.node_faults.iter().map(|tied| tied.fault).chain(&case.attempt.reports).collect();
     let is_cause = |fault: &Fault| cause.is_some_and(|cause| std::ptr::eq(cause, fault));
     // An exception, a signal or a peer's echo is no fault.
     faults.retain(|fault| !fault.id.is_empty());

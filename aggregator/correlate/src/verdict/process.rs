@@ -6,9 +6,8 @@ use faultline_proto::{Action, Blame, Confidence, Fault, Kind, Occurrence};
 use super::{
     case::{Case, Explanation},
     cause::{self, AT_ONCE},
-    ranks::Casualties,
     ties::{SOON, Tie, Tied},
-    words::{aftermath, place, raised, who},
+    words::{place, raised, who},
 };
 use crate::{
     health::wording::sentence,
@@ -78,7 +77,7 @@ impl<'a> Case<'a> {
             };
             fault.kind() == Kind::HostOutOfMemory && is_timely && fault.at() <= attempt.failed_at + SOON
         };
-        self.underneath.iter().rfind(is_it).copied()
+        self.node_faults.iter().rfind(is_it).copied()
     }
 
     pub(super) fn blame_memory(&self, kill: Tied<'a>) -> Explanation<'a> {
@@ -105,19 +104,9 @@ impl<'a> Case<'a> {
         deed: &str,
         advice: &str,
     ) -> Explanation<'a> {
-        let others = Casualties::of(self.attempt, |_| true, Some(&seen), &self.placement).with_silent(
-            self.attempt,
-            &seen,
-            &self.placement,
-        );
-        // Ranks that have the same bug are no victims.
-        let is_victims = |fault: &Fault| fault.kind() != cause.kind() || fault.fingerprint != cause.fingerprint;
-        let victims = Casualties::of(self.attempt, is_victims, Some(&seen), &self.placement).with_silent(
-            self.attempt,
-            &seen,
-            &self.placement,
-        );
-        let sequel = aftermath(&others, self.placement.len());
+        // An exception's kind says little, so its fingerprint tells whether another rank has the same bug.
+        let is_same_bug = |fault: &Fault| fault.kind() == cause.kind() && fault.fingerprint == cause.fingerprint;
+        let (victims, sequel) = self.victims(&seen, is_same_bug);
         Explanation {
             blame,
             action: match blame {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use faultline_model::Facts;
-use faultline_proto::{Fault, Kind, Occurrence};
+use faultline_proto::{Fault, Kind, Occurrence, parse::short_host};
 
 use super::attempt::Attempt;
 use crate::roles::is_echo;
@@ -140,15 +140,12 @@ pub(super) struct Absentees {
     pub are_named: bool,
 }
 
-fn short(host: &str) -> &str {
-    host.split_once('.').map_or(host, |(name, _)| name)
-}
-
 /// The few that stayed quiet while all the others timed out.
 pub(super) fn absentees(attempt: &Attempt, placement: &Placement, waiting: &Casualties) -> Option<Absentees> {
     let nodes = attempt.known_nodes();
-    let is_host =
-        |node: &str, host: &str| node == host || (short(node) == short(host) && short(host).parse::<u8>().is_err());
+    let is_host = |node: &str, host: &str| {
+        node == host || (short_host(node) == short_host(host) && short_host(host).parse::<u8>().is_err())
+    };
     let peer = attempt.reports.iter().find_map(|fault| fault.peer());
     if let Some(node) = peer.and_then(|peer| nodes.iter().find(|node| is_host(node, peer))) {
         return Some(Absentees { nodes: vec![(*node).to_owned()], are_named: true, ..Absentees::default() });

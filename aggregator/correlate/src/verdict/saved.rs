@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use faultline_model::Trusted;
-use faultline_proto::{Ending, Event, Fault, Job, JobPresence, JobVerdict, Time};
+use faultline_proto::{Ending, Event, Fault, Job, JobPresence, JobVerdict, Time, parse::short_host};
 
 use super::{Attempt, NodeRecords, Surroundings, judge};
 use crate::{conviction::Convictions, roles::is_harmful};
@@ -45,8 +45,7 @@ pub fn judge_saved(faults: Vec<Fault>, mut endings: Vec<Ending>, now: Time) -> J
     let mut nodes: BTreeSet<String> = named.filter(|node| !node.is_empty()).cloned().collect();
     let only = nodes.first().filter(|_| nodes.len() == 1).cloned().unwrap_or(SOME_NODE.into());
     for fault in &mut kernels {
-        let short = |name: &str| name.split('.').next().map(str::to_owned);
-        let known = nodes.iter().find(|node| short(node) == short(&fault.node));
+        let known = nodes.iter().find(|node| short_host(node) == short_host(&fault.node));
         fault.node = if fault.node.is_empty() { only.clone() } else { known.unwrap_or(&fault.node).clone() };
     }
     nodes.extend(kernels.iter().map(|fault| fault.node.clone()));

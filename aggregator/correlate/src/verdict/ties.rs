@@ -10,7 +10,6 @@ use super::{
     attempt::{Attempt, SLACK},
     gaps::went_down,
 };
-use crate::health::wording::is_of_a_switch;
 use crate::roles::is_a_jobs_doing;
 
 /// A rank that is computing notices a broken GPU within this.
@@ -37,7 +36,7 @@ pub(super) struct Tied<'a> {
 }
 
 /// The faults on the job's nodes while it was there, oldest first.
-pub(super) fn underneath<'a>(attempt: &'a Attempt, surroundings: &'a Surroundings) -> Vec<Tied<'a>> {
+pub(super) fn node_faults<'a>(attempt: &'a Attempt, surroundings: &'a Surroundings) -> Vec<Tied<'a>> {
     let known_nodes = attempt.known_nodes();
     let mut seen = BTreeSet::new();
     let faults = surroundings.standing.iter().chain(&attempt.attributed).chain(&surroundings.faults);
@@ -76,8 +75,8 @@ fn tie(fault: &Fault, is_standing: bool, attempt: &Attempt, known_nodes: &BTreeS
     }
     let held = during.iter().flat_map(|stay| &stay.processes).flat_map(|process| &process.pcis);
     let gpus: Vec<&String> = held.collect();
-    let is_of_one_gpu =
-        matches!(Subject::of(fault), Subject::Gpu { pci, .. } if !pci.is_empty()) && !is_of_a_switch(fault);
+    let is_of_one_gpu = matches!(Subject::of(fault), Subject::Gpu { pci, .. } if !pci.is_empty())
+        && !faultline_model::xid::is_of_a_switch(fault.xid);
     let is_named = || attempt.reports.iter().any(|own| (&own.node, &own.pci) == (&fault.node, &fault.pci));
     // A GPU that broke under an earlier job can since have been given to this one.
     let arrived = during.iter().filter_map(|stay| stay.first_seen).min().unwrap_or(attempt.window().0);

@@ -29,14 +29,9 @@ pub(super) fn relative(time: Time, then: Time) -> String {
 
 /// As in "n1", "n1 and n2" and "n1, n2, n3 and 9 more".
 pub(super) fn several(names: &[impl ToString]) -> String {
-    let mut shown: Vec<String> = names.iter().take(NAMES_SHOWN + 1).map(ToString::to_string).collect();
-    if names.len() > NAMES_SHOWN + 1 {
-        shown[NAMES_SHOWN] = format!("{} more", names.len() - NAMES_SHOWN);
-    }
-    match shown.split_last() {
-        Some((last, others)) if !others.is_empty() => format!("{} and {last}", others.join(", ")),
-        _ => shown.concat(),
-    }
+    // One more name is as short as "1 more".
+    let shown = NAMES_SHOWN + usize::from(names.len() == NAMES_SHOWN + 1);
+    crate::words::listed(names.iter().map(ToString::to_string), shown)
 }
 
 /// As in "rank 139", or "the job".

@@ -16,15 +16,15 @@ use crate::{
     alerts::Alerts,
     census::{Census, Topic, ValueId},
     conviction::{Conviction, Convictions},
-    span::{days, hours},
+    span::days,
 };
 
 /// How long a page stays open at least, and how long the lesser alerts stay open with no new evidence.
 pub const OPEN_FOR: Duration = days(14);
-const RECHECKED: Duration = hours(6);
+const RECHECKED: Duration = Duration::from_hours(6);
 const RECOVERED_RATIO: f64 = 1.5;
 /// How long no node must have had a value for its alerts to close.
-const VACANT: Duration = hours(1);
+const VACANT: Duration = Duration::from_hours(1);
 pub const WITHDRAWN: &str = "no node has run this version for an hour";
 pub const QUIET: &str = "there has been no new evidence for 14 days";
 const UNRIVALLED: &str = "no nodes are left on other versions to compare with, which does not clear it";

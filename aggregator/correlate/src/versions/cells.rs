@@ -1,5 +1,7 @@
 //! The running evidence on every value and topic.
 
+use std::time::Duration;
+
 use std::collections::BTreeMap;
 
 use faultline_proto::{EvidencePoint, EvidenceTrail, Time};
@@ -9,10 +11,7 @@ use super::{
     episodes::{Episode, RECENT},
     evidence::{CEILING, Draw, Evidence, NOTABLE, threshold, with_allowance},
 };
-use crate::{
-    census::{Census, DRIVERS, Topic, ValueId},
-    span::hours,
-};
+use crate::census::{Census, DRIVERS, Topic, ValueId};
 
 const TRAIL_POINTS: usize = 96;
 
@@ -48,7 +47,7 @@ impl Cell {
         } else if self.trail.len() >= TRAIL_POINTS {
             self.trail = self.trail.iter().copied().step_by(2).filter(|&(time, _)| time + 2 * RECENT > now).collect();
         }
-        if is_hit || self.trail.last().is_none_or(|&(time, _)| time + hours(6) < now) {
+        if is_hit || self.trail.last().is_none_or(|&(time, _)| time + Duration::from_hours(6) < now) {
             self.trail.push((now, value));
         }
     }

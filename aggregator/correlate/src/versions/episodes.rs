@@ -9,15 +9,15 @@ use super::gaps::{Gap, Gaps};
 use crate::{
     census::{Census, DRIVERS, MOST_ATTRIBUTES, MOST_GROUPS_AN_ATTRIBUTE, ModelId, NodeSet, Topic, ValueId},
     sighting::Sighting,
-    span::{days, hours, minutes},
+    span::days,
     time_series::TimeSeries,
     words::short,
 };
 
 const WORKLOAD_GAP: Duration = days(1);
 const USER_GAP: Duration = days(1);
-const FLEET_GAP: Duration = minutes(2);
-const RACK_GAP: Duration = hours(1);
+const FLEET_GAP: Duration = Duration::from_mins(2);
+const RACK_GAP: Duration = Duration::from_hours(1);
 /// How long after a user's episode on a value that user's episodes say nothing about that value, wherever they
 /// fall. Otherwise a week's sweep on a canary is seven strikes. It depends only on the past, so it biases nothing.
 const OWNER_GAP: Duration = days(7);

@@ -6,10 +6,7 @@ use faultline_proto::Time;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::{
-    census::{Topic, ValueId},
-    span::hours,
-};
+use crate::census::{Topic, ValueId};
 
 /// While this many run, any other gap reads as running too, which can only hold evidence back.
 const CAPACITY: usize = 100_000;
@@ -36,7 +33,7 @@ impl Gaps {
     pub fn restart(&mut self, topic: Topic, gap: Gap, now: Time, span: Duration) {
         if now >= self.next_sweep {
             self.ends_micros.retain(|_, end| *end > now.micros());
-            self.next_sweep = now + hours(6);
+            self.next_sweep = now + Duration::from_hours(6);
         }
         let key = key(topic, gap);
         if !self.is_full() || self.ends_micros.contains_key(&key) {

@@ -28,6 +28,7 @@ struct Side {
     shown: ComparedDriver,
     unlabelled: usize,
     unattributed: usize,
+    blind: usize,
 }
 
 impl Findings<'_> {
@@ -125,6 +126,7 @@ impl Findings<'_> {
             value,
             unlabelled: racks.iter().filter(|rack| rack.is_none()).count(),
             unattributed: unattributed.count(),
+            blind: about.nodes.ones().filter(|&id| census.members[id].is_blind).count(),
             groups,
             shown,
         }
@@ -156,6 +158,12 @@ impl Findings<'_> {
             if !models.is_empty() {
                 warnings.push(format!("This says nothing about {models}, where no node has had {missing}."));
             }
+        }
+        for (side, name) in [(baseline, &old), (candidate, &new)].into_iter().filter(|(side, _)| side.blind > 0) {
+            warnings.push(format!(
+                "The kernel's log is not read on {} with {name}. Such nodes are compared only with each other.",
+                counted(side.blind, "node")
+            ));
         }
         if candidate.unattributed > 0 {
             let faults = counted(candidate.unattributed, "fault");

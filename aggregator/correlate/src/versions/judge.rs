@@ -5,12 +5,12 @@ use std::time::Duration;
 use super::{
     cases::{Case, Cases, Charge, OPEN_FOR, probation},
     cells::Cells,
+    confounding,
     contest::Contest,
     episodes::RECENT,
     evidence::{Evidence, LEAST_THRESHOLD, NOTABLE, threshold},
     neighbours::{could_be_one_rack, could_rise_be_one_rack},
     notices::Notices,
-    parting,
     placebo::Placebo,
     takeover::{Takeovers, evidence_of_rise},
     tally::{Record, Tally, headline},
@@ -19,7 +19,6 @@ use super::{
 use crate::{
     alerts::Alerts,
     census::{DRIVERS, ModelId, Topic, ValueId},
-    span::hours,
 };
 
 /// With more episodes on a value than this, one more changes little, so its evidence is judged only once an hour.
@@ -54,7 +53,7 @@ impl Judge<'_> {
             return;
         }
         let tally = Tally::new(value, topic, record);
-        *judged = (tally.hits.len() > MANY_EPISODES).then(|| (over, now + hours(1)));
+        *judged = (tally.hits.len() > MANY_EPISODES).then(|| (over, now + Duration::from_hours(1)));
         if !tally.is_widespread(census) {
             return;
         }
@@ -94,7 +93,7 @@ impl Judge<'_> {
         let overlaps = |&other: &ValueId| other != value && tally.hits.iter().any(|episode| episode.is_on(other));
         let mut convicted = Vec::from_iter(self.cases.convicted().filter(overlaps));
         if !convicted.is_empty() {
-            let left = parting::case_given(value, &convicted, topic, record);
+            let left = confounding::case_given(value, &convicted, topic, record);
             if left.value() < threshold {
                 // Or what it borrowed from the convicted would page once their episodes were forgotten.
                 self.cells.replace(value, topic, left, record.now);
@@ -109,7 +108,7 @@ impl Judge<'_> {
             return false;
         }
         let mistaken = Vec::from_iter(convicted.extract_if(.., |&mut other| self.is_explained(other, value)));
-        let mut suspects = parting::suspects(tally, &convicted, record);
+        let mut suspects = confounding::suspects(tally, &convicted, record);
         suspects.retain(|it| !mistaken.contains(it));
         let (&named, also) = suspects.split_first().unwrap_or((&value, &[]));
 
@@ -130,7 +129,7 @@ impl Judge<'_> {
     fn is_explained(&self, convicted: ValueId, by: ValueId) -> bool {
         let strongest = |given: &[ValueId]| {
             let topics = self.cases.0[&convicted].topics.iter();
-            topics.map(|&topic| parting::evidence_given(convicted, given, topic, self.record)).fold(0.0, f64::max)
+            topics.map(|&topic| confounding::evidence_given(convicted, given, topic, self.record)).fold(0.0, f64::max)
         };
         strongest(&[by]) < NOTABLE && strongest(&[]) >= NOTABLE
     }
@@ -208,7 +207,7 @@ impl Judge<'_> {
         let alert = match case.charge {
             Charge::Suspect => text::suspect(&tally, &case.also, &models, record),
             Charge::Regression => {
-                case.also.retain(|&other| is_new || !parting::clears(value, other, &[], topic, record));
+                case.also.retain(|&other| is_new || !confounding::clears(value, other, &[], topic, record));
                 let ratio = Contest::new(episodes, topic, value, None, case.since).ratio();
                 let trail = self.cells.get(value, topic).map(|cell| cell.trail(now - RECENT, threshold(value, census)));
                 faultline_proto::Alert { trail, ..text::regression(&tally, case, ratio, record) }

@@ -3,6 +3,7 @@
 
 mod cases;
 mod cells;
+mod confounding;
 mod contest;
 mod episodes;
 mod evidence;
@@ -11,7 +12,6 @@ mod gate;
 mod judge;
 mod neighbours;
 mod notices;
-mod parting;
 mod placebo;
 mod plan;
 mod standing;

@@ -155,3 +155,19 @@ fn what_cannot_be_compared_is_refused() {
     let unknown = engine.versions(at(DAY)).compare(&gate("kernal", [OLD, NEW], 2.0)).unwrap_err();
     assert!(unknown.to_string().contains("the known ones are driver"), "{unknown}");
 }
+
+#[test]
+fn a_version_whose_kernel_log_is_not_read_is_neither_cleared_nor_a_standard_for_others() {
+    let blind = |driver| json!({"driver_version": driver, "sources": [{"name": "journal", "state": "absent"}]});
+    let mut quiet_canary = Story::fleet(500, 100);
+    quiet_canary.faults(2.0, 6.0, 100..300, "ecc_correctable");
+    assert_eq!(compare(&quiet_canary, 50.0 * DAY, 2.0).decision(), RolloutDecision::Pass);
+    let answer = compare(quiet_canary.lines("node", 1.0, 0..100, blind(NEW)), 50.0 * DAY, 2.0);
+    assert_eq!(answer.decision(), RolloutDecision::Undecided);
+    assert!(answer.warnings[0].contains("not read on 100 nodes"), "{answer:?}");
+
+    let mut quiet_baseline = Story::fleet(500, 100);
+    quiet_baseline.faults(2.0, 6.0, 0..40, "ecc_correctable");
+    assert_eq!(quiet_baseline.fired(20.0 * DAY, "DriverRegression").len(), 1);
+    assert_eq!(quiet_baseline.lines("node", 1.0, 100..500, blind(OLD)).fired(20.0 * DAY, "DriverRegression"), []);
+}

@@ -15,7 +15,7 @@ use super::{
     filter::Mutes,
     outbox::Outbox,
     pace::Wait,
-    payload::{Message, is_firing},
+    payload::Message,
     receiver::{Failure, Receiver},
 };
 use crate::store::deliveries::DeliveryRecord;
@@ -83,20 +83,20 @@ impl Dispatcher {
     /// Takes every episode that the rules know. Returns the alerts that have begun or ceased to fire.
     pub fn publish(&mut self, mut alerts: Vec<Alert>, now: Time) -> Vec<Alert> {
         self.has_heard_rules = true;
-        alerts.sort_by_key(|alert| Reverse((is_firing(alert), alert.starts_at)));
+        alerts.sort_by_key(|alert| Reverse((alert.is_firing(), alert.starts_at)));
         let mut seen = HashSet::new();
         let earlier = alerts.extract_if(.., |alert| !seen.insert(alert.id.clone())).collect();
         self.keep_earlier(earlier, now);
         let listed: HashSet<&str> = alerts.iter().map(|alert| alert.id.as_str()).collect();
         let unlisted = self.alerts.extract_if(|id, _| !listed.contains(id.as_str())).map(|(_, alert)| alert);
-        let withdrawn: Vec<Alert> = unlisted.filter(is_firing).collect();
+        let withdrawn: Vec<Alert> = unlisted.filter(Alert::is_firing).collect();
         let mut turned: Vec<Alert> = withdrawn.into_iter().map(|alert| ended(alert, now)).collect();
         self.unsaved_alerts.extend(turned.iter().map(|alert| (alert.id.clone(), alert.clone())));
         alerts.retain(|alert| self.alerts.get(&alert.id) != Some(alert));
         for alert in alerts {
-            if self.alerts.get(&alert.id).is_some_and(is_firing) != is_firing(&alert) {
+            if self.alerts.get(&alert.id).is_some_and(Alert::is_firing) != alert.is_firing() {
                 turned.push(alert.clone());
-                if is_firing(&alert) && is_old(&alert, now) {
+                if alert.is_firing() && is_old(&alert, now) {
                     self.doubted.insert(alert.id.clone(), Wait::new(now, AWAIT_MORE_HISTORY));
                 }
             }
@@ -200,7 +200,7 @@ impl Dispatcher {
     }
 
     pub fn firing(&self) -> impl Iterator<Item = &Alert> {
-        self.alerts.values().filter(|alert| is_firing(alert))
+        self.alerts.values().filter(|alert| alert.is_firing())
     }
 
     pub fn take_unsaved(&mut self) -> Unsaved {

@@ -8,7 +8,7 @@ mod webhook;
 
 use std::time::Duration;
 
-use faultline_proto::{Alert, AlertStatus, Job, Time, text::shortened};
+use faultline_proto::{Alert, Job, Time, text::shortened};
 use serde_json::Value;
 
 use super::labels::Labels;
@@ -110,10 +110,6 @@ impl Format {
 /// The node whose GPUs share a message. Every other alert has a message to itself.
 pub(super) fn shared_node(alert: &Alert) -> Option<&str> {
     alert.labels.get("node").filter(|_| alert.name == "GpuNeedsAction").map(String::as_str)
-}
-
-pub(super) fn is_firing(alert: &Alert) -> bool {
-    alert.status() == AlertStatus::Firing
 }
 
 /// An alert about a job has no page but the job's.

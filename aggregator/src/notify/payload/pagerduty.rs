@@ -4,7 +4,7 @@ use faultline_correlate::alerts::alert_id;
 use faultline_proto::{Alert, parse::fold_hosts, text::shortened};
 use serde_json::{Value, json};
 
-use super::{Group, Message, annotations_of, digest, is_firing, link_of};
+use super::{Group, Message, annotations_of, digest, link_of};
 use crate::notify::labels::labels_of;
 
 const SUMMARY_BYTES: usize = 1024;
@@ -15,12 +15,12 @@ const MOST_DETAILED: usize = 16;
 pub(super) fn body(message: &Message, routing_key: &str, dashboard_url: &str) -> Value {
     let Some(first) = message.news.first() else { return Value::Null };
     let mut event = json!({"routing_key": routing_key, "dedup_key": dedup_key(&message.group, first)});
-    let firing: Vec<&Alert> = message.news.iter().filter(|alert| is_firing(alert)).chain(&message.standing).collect();
+    let firing: Vec<&Alert> = message.news.iter().filter(|alert| alert.is_firing()).chain(&message.standing).collect();
     let Some(lead) = firing.first() else {
         event["event_action"] = "resolve".into();
         return event;
     };
-    if message.news.iter().all(|alert| is_firing(alert) && alert.acknowledgement.is_some()) {
+    if message.news.iter().all(|alert| alert.is_firing() && alert.acknowledgement.is_some()) {
         event["event_action"] = "acknowledge".into();
         return event;
     }

@@ -7,7 +7,7 @@ use faultline_proto::{
 };
 use serde_json::{Value, json};
 
-use super::{Group, Message, digest, is_firing, link_of, shared_node};
+use super::{Group, Message, digest, link_of, shared_node};
 
 /// Slack's limits are in characters, of which a text never has more than it has bytes.
 const HEADER_BYTES: usize = 150;
@@ -19,10 +19,10 @@ const MOST_SECTIONS: usize = 16;
 const NOTIFICATION_BYTES: usize = 500;
 
 pub(super) fn body(message: &Message, dashboard_url: &str) -> Value {
-    let Some(lead) = message.news.iter().rev().max_by_key(|alert| (is_firing(alert), alert.severity())) else {
+    let Some(lead) = message.news.iter().rev().max_by_key(|alert| (alert.is_firing(), alert.severity())) else {
         return Value::Null;
     };
-    let state = if is_firing(lead) { lead.severity().name() } else { "resolved" }.to_uppercase();
+    let state = if lead.is_firing() { lead.severity().name() } else { "resolved" }.to_uppercase();
     let Text { subject, gist, sections, mut notes } =
         if matches!(message.group, Group::Digest(_)) { of_digest(message) } else { of_each(message, lead) };
     let title = format!("[{state}] {subject}");
@@ -69,7 +69,7 @@ fn of_digest(message: &Message) -> Text {
         // As code, so that a name's underscores make no italics.
         nodes => escape(&format!("*{}:* `{}`", line.words, nodes.replace('`', "'")), SECTION_BYTES),
     };
-    let example = alerts.first().filter(|alert| is_firing(alert) && alert.labels.contains_key("node"));
+    let example = alerts.first().filter(|alert| alert.is_firing() && alert.labels.contains_key("node"));
     let example = example.map(|alert| format!("For example: {} {}", alert.summary, alert.advice));
     let ranges = fold_hosts(digest::nodes(&alerts));
     Text {
@@ -83,7 +83,7 @@ fn of_digest(message: &Message) -> Text {
 
 /// The advice comes before the evidence, so that it is the last thing to be cut.
 fn account(alert: &Alert, with_evidence: bool) -> String {
-    if !is_firing(alert) {
+    if !alert.is_firing() {
         return format!("*No longer firing:* {}", printable(&alert.summary));
     }
     let mut lines = vec![printable(&alert.summary).into_owned()];

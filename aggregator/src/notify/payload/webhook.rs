@@ -3,7 +3,7 @@
 use faultline_proto::Alert;
 use serde_json::{Value, json};
 
-use super::{Group, MOST_LISTED, Message, annotations_of, is_firing, page_of};
+use super::{Group, MOST_LISTED, Message, annotations_of, page_of};
 use crate::notify::labels::{Labels, labels_of};
 
 /// Go's zero time, which stands for "not yet".
@@ -13,7 +13,7 @@ const STANDING_IN_DIGEST: usize = 8;
 
 pub(super) fn body(message: &Message, receiver: &str, dashboard_url: &str) -> Value {
     let standing = match message.group {
-        Group::Digest(_) if message.news.iter().any(is_firing) => &[],
+        Group::Digest(_) if message.news.iter().any(Alert::is_firing) => &[],
         _ => &message.standing[..],
     };
     let repeated = standing.len().min(if message.group == Group::Node { MOST_LISTED } else { STANDING_IN_DIGEST });
@@ -24,7 +24,7 @@ pub(super) fn body(message: &Message, receiver: &str, dashboard_url: &str) -> Va
         "version": "4",
         "groupKey": format!("{{}}:{{{}}}", pairs.join(", ")),
         "truncatedAlerts": standing.len() - repeated,
-        "status": if alerts.iter().any(|alert| is_firing(alert)) { "firing" } else { "resolved" },
+        "status": if alerts.iter().any(|alert| alert.is_firing()) { "firing" } else { "resolved" },
         "receiver": receiver,
         "groupLabels": group,
         "commonLabels": common(alerts.iter().map(|alert| labels_of(alert))),

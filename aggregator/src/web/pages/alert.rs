@@ -83,7 +83,7 @@ pub async fn show(queries: Queries, Path(id): Path<String>, params: Params) -> A
 
 fn forms(alert: &Alert, mutes: &[Mute], nodes: &str) -> Vec<Markup> {
     let mut forms = Vec::from_iter(mutes.iter().map(|mute| actions::unmute_form(alert, mute)));
-    if alert.status() == AlertStatus::Firing {
+    if alert.is_firing() {
         forms.insert(0, actions::acknowledge_form(alert));
         forms.extend(mutes.is_empty().then(|| actions::mute_form(alert)));
         forms.extend((!nodes.is_empty()).then(|| actions::maintenance_form(nodes, alert.nodes.len() == 1)));

@@ -1,6 +1,6 @@
 //! `/alerts`: those that fire, and those that have resolved.
 
-use faultline_proto::{Alert, AlertStatus, ListAlertsRequest};
+use faultline_proto::{Alert, ListAlertsRequest};
 use maud::{Markup, html};
 
 use crate::{
@@ -27,7 +27,7 @@ pub async fn show(queries: Queries, params: Params) -> Answer {
     choices.dedup();
     let name = params.get("name");
     let chosen = alerts.iter().filter(|alert| name.is_empty() || alert.name == name).cloned();
-    let (firing, resolved): (Vec<_>, Vec<_>) = chosen.partition(|alert| alert.status() == AlertStatus::Firing);
+    let (firing, resolved): (Vec<_>, Vec<_>) = chosen.partition(|alert| alert.is_firing());
     let nothing_firing = empty(
         "Nothing is firing",
         html! { "To see that an alert would reach you, run " code { "faultline test-alert" } "." },

@@ -46,7 +46,7 @@ pub async fn show(queries: Queries, params: Params) -> Answer {
                 (tile(&faults.changed(&[]), "Interruptions", words::count(total.interruptions), before(words::count(previous.interruptions))))
                 (tile("/drivers", "Per 1,000 GPU-hours", rate(&total), before(rate(&previous))))
                 (tile("/nodes", "GPU-hours in service", units::number(total.gpu_hours.round()), before(units::number(previous.gpu_hours.round()))))
-                (tile(&jobs.changed(&[("since", params.or("since", "7d"))]), "GPU-hours lost", units::number(lost.gpu_hours), cost(&lost)))
+                (tile(&jobs.changed(&[("since", params.or("since", "7d"))]), "GPU-hours lost", lost.known_hours().map_or("Unknown".to_owned(), units::number), cost(&lost)))
             }
             div.halves {
                 (losses("Lost by blame", &report.lost_by_blame, |name| jobs_with("blame", name, words::label(name).render())))
@@ -78,7 +78,7 @@ fn losses(title: &str, parts: &[LostTime], name: impl Fn(&str) -> Markup) -> Mar
         } else {
             name(&part.name)
         };
-        [name, words::count(part.attempts).render(), units::number(part.gpu_hours).render()]
+        [name, words::count(part.attempts).render(), maybe(part.known_hours().map(units::number))]
     });
     let columns = [("Name", "grow"), ("Attempts", "number"), ("GPU-hours", "number")];
     html! { @if !parts.is_empty() { (card(title, "", parts::table(columns, rows))) } }
@@ -99,7 +99,7 @@ fn crash_loops(loops: &[CrashLoop]) -> Markup {
             it.workload.render(),
             words::kind(it.kind()).render(),
             words::count(it.failures).render(),
-            units::number(it.gpu_hours_lost).render(),
+            maybe(it.known_hours().map(units::number)),
             if job.id.is_empty() { latest } else { link(&links::job(&job), latest) },
         ]
     });

@@ -2,8 +2,7 @@
 
 use axum::response::{IntoResponse, Redirect};
 use faultline_proto::{
-    FaultFilter, GetAlertRequest, GetFaultRequest, GetGpuRequest, Job, Kind, ListJobsRequest, Node,
-    Time, parse,
+    FaultFilter, GetAlertRequest, GetFaultRequest, GetGpuRequest, Job, Kind, ListJobsRequest, Node, Time, parse,
 };
 use tonic::Status;
 

@@ -3,17 +3,21 @@
 //! It leaves the site, so it cites only the kernel and the device, and no job's output, name or user.
 
 use std::{
+    borrow::Cow,
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
+    sync::LazyLock,
     time::Duration,
 };
 
 use axum::{extract::Path, response::IntoResponse};
+use faultline_model::{Subject, xid};
 use faultline_proto::{
-    Blame, Event, Fault, FaultFilter, GetGpuRequest, GetNodeRequest, Gpu, GpuPlacement, ListFaultsRequest,
+    Blame, Event, Fault, FaultFilter, GetGpuRequest, GetNodeRequest, Gpu, GpuPlacement, Kind, ListFaultsRequest,
     ListGpuMetricsRequest, Severity, Source, Time, text::printable,
 };
 use futures_util::future::try_join_all;
+use regex_lite::Regex;
 use tonic::Status;
 
 use super::{gpu, last_readings};
@@ -120,8 +124,23 @@ async fn faults(queries: &Queries, filter: FaultFilter) -> Result<(Vec<Fault>, b
             is_whole = false;
         }
     }
-    // An application's bad pointer is logged by the kernel too, and is no ground for a return.
-    Ok((faults.into_values().filter(|fault| fault.blame() != Blame::Application).collect(), is_whole))
+    Ok((faults.into_values().filter(is_a_ground).collect(), is_whole))
+}
+
+/// The kernel also logs what jobs and file servers do. That is no ground for a return, and its lines name them.
+fn is_a_ground(fault: &Fault) -> bool {
+    fault.blame() != Blame::Application
+        && !matches!(fault.kind(), Kind::HostOutOfMemory | Kind::RuntimeCrash)
+        && !matches!(Subject::of(fault), Subject::Shared(_))
+}
+
+/// Drivers name the process that held the GPU, and a job chooses that name.
+fn without_process_names(line: &str) -> Cow<'_, str> {
+    static NAME: LazyLock<Regex> = LazyLock::new(|| {
+        let forms = r"(\bname=)[^,]+|\b((?i:process|thread|task|comm):? ).{1,32}?( (?i:pid)\b)|\b(Comm: |process )\S+$|\b(Comm: )\S+";
+        Regex::new(forms).expect("the pattern is fixed and tested")
+    });
+    NAME.replace_all(line, "$1$2$4$5***$3")
 }
 
 fn gravity(fault: &Fault) -> impl Ord + use<> {
@@ -200,7 +219,7 @@ impl Report {
         let place = [&words::full_time(fault.at()), &fault.node, &fault.pci, &driver.unwrap_or_default()];
         self.0.push(format!("    {}", words::dotted(place)));
         let text = if fault.excerpt.is_empty() { &fault.summary } else { &fault.excerpt };
-        self.0.extend(text.lines().map(|line| format!("    | {line}")));
+        self.0.extend(text.lines().map(|line| format!("    | {}", without_process_names(line))));
     }
 
     fn finish(mut self, is_whole: bool) -> Answer {
@@ -213,6 +232,38 @@ impl Report {
 
 fn code(fault: &Fault) -> String {
     let is_named = |xid: &u32| fault.code.to_lowercase().contains("xid") && fault.code.contains(&xid.to_string());
-    let xid = fault.xid.filter(|xid| !is_named(xid)).map(|xid| format!("Xid {xid}"));
+    let xid = fault.xid.filter(|xid| !is_named(xid)).map(xid::name);
     words::dotted([&xid.unwrap_or_default(), &fault.code, fault.kind().name(), &fault.component])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_process_is_named() {
+        for line in [
+            "NVRM: Xid (PCI:0000:3b:00): 48, pid=812, name=#, An uncorrectable error",
+            "amdgpu 0000:c1:00.0: amdgpu:  for process # pid 812 thread # pid 813)",
+            "amdgpu: Process # pid 812 thread # pid 812",
+            "CPU: 3 PID: 812 Comm: # Tainted: P",
+            "amdgpu: Failed to evict queues of process #",
+        ] {
+            assert_eq!(without_process_names(&line.replace('#', "ray::Merger")), line.replace('#', "***"));
+        }
+    }
+
+    #[test]
+    fn what_jobs_and_file_servers_did_is_left_out() {
+        let fault = |kind: Kind, blame: Blame| Fault {
+            kind: kind.into(),
+            blame: blame.into(),
+            component: "a".into(),
+            ..Fault::default()
+        };
+        assert!(is_a_ground(&fault(Kind::Storage, Blame::Hardware)));
+        for kind in [Kind::Storage, Kind::HostOutOfMemory, Kind::RuntimeCrash] {
+            assert!(!is_a_ground(&fault(kind, Blame::Environment)), "{kind}");
+        }
+    }
 }

@@ -7,7 +7,7 @@ use super::machine::REQUESTED;
 use crate::{
     alerts::new_alert,
     conviction::{Conviction, Convictions},
-    health::wording::{clear_command, deed, is_an_sxid, part_name, remedy, sentence},
+    health::wording::{clear_command, deed, part_name, remedy, sentence},
 };
 
 const NAME: &str = "GpuNeedsAction";
@@ -53,7 +53,7 @@ pub fn whole(raised: &GpuHealth, need: &Need, state: Option<&NodeState>, convict
             format!("test the part on another version. If it works there, run {clear}")
         }
         _ if !component.is_empty() => format!("have {component} inspected. If this alert then stays open, run {clear}"),
-        Action::ResetGpu if is_an_sxid(need.xid) => {
+        Action::ResetGpu if faultline_model::xid::is_of_a_switch(need.xid) => {
             format!("reboot it, or reset its GPUs and NVSwitches and run {clear}")
         }
         Action::ResetGpu => format!("reset the GPU. If this alert then stays open, run {clear}"),

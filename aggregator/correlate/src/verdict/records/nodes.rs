@@ -10,7 +10,7 @@ use faultline_proto::{Event, Fault, Gpu, JobGpus, NodeState, Severity, Time};
 
 use crate::{
     conviction::Convictions,
-    span::{days, hours},
+    span::days,
     verdict::{
         Surroundings,
         attempt::{Attempt, SLACK},
@@ -22,7 +22,7 @@ use crate::{
 /// How far back a fault that left a GPU broken is looked for.
 const BROKEN_SINCE: Duration = days(7);
 /// How long after a failure the news of a silence or a reboot can come.
-const AFTERMATH: Duration = hours(1);
+const AFTERMATH: Duration = Duration::from_hours(1);
 const NODES_LISTED: usize = 1000;
 
 /// The part of the nodes' history that some verdicts can rest on.
