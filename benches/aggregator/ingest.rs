@@ -19,7 +19,7 @@ pub fn run(faults: u32) {
     let server = Server::start(&[]);
     server.import((0..NODES).map(|node| Event::Node(load::state(node, Time::now()))));
 
-    let store = load::store(&server, "baseline");
+    let store = server.store("baseline");
     block_on(store.migrate(Retention::default(), None)).unwrap();
     let rows = Vec::from_iter((0..faults).map(|number| load::crash(number, number / BATCH % NODES, Time::now())));
     let started = Instant::now();
@@ -35,8 +35,7 @@ pub fn run(faults: u32) {
     });
     let direct = f64::from(faults) / started.elapsed().as_secs_f64();
     // Its merges must not be charged to the other side.
-    block_on(load::login(&server, "baseline").client(None).unwrap().query("DROP DATABASE baseline SYNC").execute())
-        .unwrap();
+    block_on(server.login("baseline").client(None).unwrap().query("DROP DATABASE baseline SYNC").execute()).unwrap();
 
     let mut batches = vec![Vec::new(); NODES as usize];
     for (faults, node) in rows.chunks(BATCH as usize).zip((0..NODES as usize).cycle()) {

@@ -2,12 +2,11 @@
 
 use std::fs;
 
-use faultline_aggregator::store::{Login, Store};
 use faultline_model::KindExt;
 use faultline_proto::{Blame, Fault, Frame, Gpu, GpuSample, Job, Kind, NodeState, Source, Time, limits::HEARTBEAT};
 use nix::unistd::Pid;
 
-use crate::support::{Server, fault, node_state};
+use crate::support::{fault, node_state};
 
 pub const DRIVERS: [&str; 3] = ["550.54.15", "570.86.15", "580.65.06"];
 const GPUS: u32 = 8;
@@ -92,16 +91,6 @@ pub fn crash(number: u32, node: u32, time: Time) -> Fault {
         job: Some(job),
         ..fault(&id, &name, kind)
     }
-}
-
-/// A store in the server's own engine, to write to directly.
-pub fn store(server: &Server, database: &str) -> Store {
-    Store::from(login(server, database).client(None).unwrap())
-}
-
-pub fn login(server: &Server, database: &str) -> Login {
-    let read = |name| fs::read_to_string(server.data_dir().join("clickhouse").join(name)).unwrap();
-    Login { url: read("url"), database: database.into(), user: "faultline".into(), password: read("password") }
 }
 
 pub fn anonymous_mib(pid: Pid) -> u64 {

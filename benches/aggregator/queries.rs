@@ -106,7 +106,7 @@ fn restart(server: &mut Server, how: &str) {
 }
 
 fn fill(server: &Server, faults: u32) {
-    let (store, start, nodes) = (load::store(server, "faultline"), Time::now() - DAYS * DAY, nodes(faults));
+    let (store, start, nodes) = (server.store("faultline"), Time::now() - DAYS * DAY, nodes(faults));
     for month in 0..DAYS / 30 {
         let rebooted = |node| NodeState { boot_id: month.to_string(), ..load::state(node, start + month * 30 * DAY) };
         block_on(store.insert_node_events(&(0..nodes).map(rebooted).map(Event::Node).collect::<Vec<_>>())).unwrap();
@@ -147,7 +147,7 @@ fn add_attempts(server: &Server, least: u32) {
 }
 
 fn await_merges(server: &Server) {
-    let client = load::login(server, "faultline").client(None).unwrap();
+    let client = server.login("faultline").client(None).unwrap();
     while block_on(client.query("SELECT count() FROM system.merges").fetch_one::<u64>()).unwrap() > 0 {
         std::thread::sleep(Duration::from_secs(1));
     }

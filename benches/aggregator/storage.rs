@@ -10,7 +10,7 @@ use crate::{
 pub fn run(nodes: u32) {
     let server = Server::start(&[]);
     let (store, midnight) =
-        (load::store(&server, "faultline"), Time::from_seconds((Time::now().seconds() / 86_400 - 1) * 86_400));
+        (server.store("faultline"), Time::from_seconds((Time::now().seconds() / 86_400 - 1) * 86_400));
     for node in 0..nodes {
         block_on(
             store.insert_samples(faultline_aggregator::store::Resolution::Each, &load::day_of_samples(node, midnight)),
@@ -19,7 +19,7 @@ pub fn run(nodes: u32) {
     }
     let faults: Vec<_> = (0..nodes * 1000).map(|number| load::crash(number, number % nodes, Time::now())).collect();
     block_on(store.insert_faults(&faults)).unwrap();
-    let client = load::login(&server, "faultline").client(None).unwrap();
+    let client = server.login("faultline").client(None).unwrap();
     for (table, units, unit) in [
         ("gpu_samples", nodes, "node-day"),
         ("gpu_samples_hourly", nodes, "node-day"),

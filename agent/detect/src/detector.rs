@@ -274,12 +274,13 @@ impl Detector {
 
     /// Reads the whole lines of `bytes`, which begin a line, and returns the rest.
     fn read_windows<'a>(&mut self, rules: &Rules, mut bytes: &'a [u8], mut offset: u64) -> &'a [u8] {
+        let mut skipped: &[u8] = &[];
         loop {
             let window = &bytes[..bytes.len().min(LINE_BYTES)];
             let read = match memrchr2(b'\n', b'\r', window) {
                 Some(last) => {
                     let lines = self.lines;
-                    self.read_lines(rules, &window[..=last], offset);
+                    self.read_lines(rules, &window[..=last], offset, &mut skipped);
                     self.read_ending(&window[..=last], offset, lines);
                     last + 1
                 }
@@ -287,12 +288,16 @@ impl Detector {
                     // What starts in the overlap is the next piece's to read.
                     let step = LINE_BYTES - OVERLAP_BYTES;
                     if rules.prefilter(window).is_some_and(|start| start < step) {
+                        self.note_skipped(&mut skipped);
                         self.read_line(rules, window, offset);
                     }
                     self.read_ending(&window[..step], offset, self.lines);
                     step
                 }
-                None => return bytes,
+                None => {
+                    self.note_skipped(&mut skipped);
+                    return bytes;
+                }
             };
             (bytes, offset) = (&bytes[read..], offset + read as u64);
         }
@@ -302,19 +307,27 @@ impl Detector {
         self.stream.reads_every_line() || !self.pieces.is_empty()
     }
 
-    /// `text` ends with a line break.
-    fn read_lines(&mut self, rules: &Rules, text: &[u8], offset: u64) {
+    fn note_skipped(&mut self, skipped: &mut &[u8]) {
+        self.stream.skip(last_lines(std::mem::take(skipped)));
+    }
+
+    /// `text` ends with a line break. `skipped` holds the latest unread lines, until one that is read needs them.
+    fn read_lines<'a>(&mut self, rules: &Rules, text: &'a [u8], offset: u64, skipped: &mut &'a [u8]) {
         let mut at = 0;
         while at < text.len() {
             if !self.is_reading() {
                 let rest = &text[at..];
-                let skipped = &rest[..first_candidate_line(rules, rest).unwrap_or(rest.len())];
-                self.lines += memchr_iter(b'\n', skipped).count() as u64;
-                self.stream.skip(last_lines(skipped));
-                at += skipped.len();
+                let quiet = &rest[..first_candidate_line(rules, rest).unwrap_or(rest.len())];
+                self.lines += bytecount::count(quiet, b'\n') as u64;
+                if last_lines(quiet).all(line::is_continuation) {
+                    self.note_skipped(skipped);
+                }
+                *skipped = quiet;
+                at += quiet.len();
             }
             let Some(length) = memchr2(b'\n', b'\r', &text[at..]) else { return };
             if length > 0 {
+                self.note_skipped(skipped);
                 self.read_line(rules, &text[at..at + length], offset + at as u64);
             }
             self.lines += u64::from(text[at + length] == b'\n');
@@ -384,7 +397,10 @@ fn first_candidate_line(rules: &Rules, text: &[u8]) -> Option<usize> {
         let end = escape + 1 + line::sequence_length(&before[escape + 1..]).unwrap_or(0);
         // With another code close by, the bytes beside this one are not the text's.
         let is_harmless = match (before[..escape].last_chunk(), before[end..].first_chunk()) {
-            (Some(left), Some(right)) => !right.contains(&ESCAPE) && !rules.may_join(*left, *right),
+            (Some(&[_, _, _, _, _, _, b'\n' | b'\r']), _) => true,
+            (Some(left), Some(right)) => {
+                !right.iter().fold(false, |has, byte| has | (*byte == ESCAPE)) && !rules.may_join(*left, *right)
+            }
             _ => false,
         };
         if is_harmless || escape < at {

@@ -42,18 +42,29 @@ pub struct Paged {
 struct Next(Option<Vec<String>>, usize);
 
 impl Store {
-    /// The next page is fetched while one is being read.
     pub(in crate::store) fn paged<R: PagedRow>(&self, query: Paged) -> BoxStream<'static, Result<R>> {
         let store = self.clone();
-        let fetch = move |next| AbortOnDropHandle::new(tokio::spawn(page::<R>(store.clone(), query.clone(), next)));
-        let first = fetch(Next(None, FIRST_PAGE_ROWS));
-        let pages = stream::try_unfold((Some(first), fetch), |(fetching, fetch)| async move {
-            let Some(fetching) = fetching else { return Result::<_>::Ok(None) };
-            let (rows, next) = crate::tasks::joined(fetching).await?;
-            Ok(Some((stream::iter(rows).map(Ok), (next.map(&fetch), fetch))))
-        });
-        pages.try_flatten().boxed()
+        let pages = fetched_ahead(Next(None, FIRST_PAGE_ROWS), move |next| page(store.clone(), query.clone(), next));
+        pages.map_ok(|rows| stream::iter(rows).map(Ok)).try_flatten().boxed()
     }
+}
+
+/// Pages, of which the next is fetched while one is being read. `fetch` gives one, and where the next starts.
+pub fn fetched_ahead<Start, Page: Send + 'static, Fetching>(
+    first: Start,
+    fetch: impl Fn(Start) -> Fetching + Send + 'static,
+) -> BoxStream<'static, Result<Page>>
+where
+    Start: Send + 'static,
+    Fetching: Future<Output = Result<(Page, Option<Start>)>> + Send + 'static,
+{
+    let fetch = move |start| AbortOnDropHandle::new(tokio::spawn(fetch(start)));
+    let pages = stream::try_unfold((Some(fetch(first)), fetch), |(fetching, fetch)| async move {
+        let Some(fetching) = fetching else { return Ok(None) };
+        let (page, next) = crate::tasks::joined(fetching).await?;
+        Ok(Some((page, (next.map(&fetch), fetch))))
+    });
+    pages.boxed()
 }
 
 async fn page<R: PagedRow>(store: Store, query: Paged, Next(after, limit): Next) -> Result<(Vec<R>, Option<Next>)> {

@@ -26,6 +26,10 @@ const COLUMNS: [Column; 13] = [
 pub fn print(records: &[Record], format: Format, when_empty: &str) -> io::Result<()> {
     let mut listing = Listing::new(format, COLUMNS)?;
     for record in records {
+        if format == Format::Json {
+            listing.push(record, [])?;
+            continue;
+        }
         let state = &record.state;
         let cells = [
             Cell::from(&state.node),

@@ -122,7 +122,7 @@ impl Args {
             nodes: names.to_vec(),
             include_retired: !names.is_empty() || self.status.contains(&NodeStatus::Retired),
             omit_gpus,
-            page_size: if omit_gpus { 10_000 } else { 5000 },
+            page_size: 10_000,
             page_token: String::new(),
         };
         let mut records = Vec::new();

@@ -2,6 +2,7 @@
 
 mod checkpoints;
 mod cluster;
+mod history;
 mod revisions;
 mod rollups;
 mod transfer;

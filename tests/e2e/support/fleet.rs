@@ -7,6 +7,7 @@ use std::{
     sync::LazyLock,
 };
 
+use faultline_aggregator::store::{Login, Store};
 use faultline_proto::{
     Event, ImportHistoryRequest, ReportRequest, ReportResponse, Time,
     client::{Connection, Credentials},
@@ -106,6 +107,20 @@ impl Server {
         self.call(async |connection| connection.admin().import_history(request).await).unwrap();
     }
 
+    /// A store in the embedded ClickHouse, to write to directly.
+    pub fn store(&self, database: &str) -> Store {
+        Store::from(self.login(database).client(None).unwrap())
+    }
+
+    pub fn login(&self, database: &str) -> Login {
+        let (url, password) = (self.engine_file("url"), self.engine_file("password"));
+        Login { url, database: database.into(), user: "faultline".into(), password }
+    }
+
+    fn engine_file(&self, name: &str) -> String {
+        fs::read_to_string(self.data_dir().join("clickhouse").join(name)).unwrap()
+    }
+
     /// Runs SQL on the embedded ClickHouse as its read-only user.
     pub fn sql(&self, query: &str) -> Result<String, String> {
         self.sql_as("reader", "reader-password", query)
@@ -117,7 +132,7 @@ impl Server {
     }
 
     fn sql_as(&self, user: &str, password_file: &str, query: &str) -> Result<String, String> {
-        let read = |name| fs::read_to_string(self.data_dir().join("clickhouse").join(name)).unwrap();
+        let read = |name| self.engine_file(name);
         block_on(async {
             let request = http_client().post(read("url") + "/?database=faultline");
             let response =

@@ -14,6 +14,9 @@ use faultline_proto::{Ending, Fault, NodeState};
 use crate::{Calendar, Detector, Rules};
 
 const READ_BYTES: usize = 128 << 10;
+/// Where faults are dense, less is read at once, so that they are still in the processor's cache when they are given.
+const DENSE_READ_BYTES: usize = 8 << 10;
+const DENSE_FAULTS: usize = 16;
 /// Enough of a file's start to tell its format.
 const SNIFFED_BYTES: u64 = 512;
 
@@ -34,6 +37,7 @@ pub struct Scan<'a> {
     input: Option<Input<'a>>,
     detector: Detector,
     buffer: Vec<u8>,
+    is_dense: bool,
     ready: VecDeque<io::Result<Found>>,
 }
 
@@ -49,7 +53,14 @@ impl<'a> Scan<'a> {
             input = layer(&start.clone(), Box::new(io::Cursor::new(start).chain(rest)))?;
         }
         let detector = Detector::for_saved_log(identity, calendar);
-        Ok(Self { rules, input: Some(input), detector, buffer: vec![0; READ_BYTES], ready: VecDeque::new() })
+        Ok(Self {
+            rules,
+            input: Some(input),
+            detector,
+            buffer: vec![0; READ_BYTES],
+            is_dense: false,
+            ready: VecDeque::new(),
+        })
     }
 
     pub fn with_endings(self) -> Self {
@@ -67,7 +78,8 @@ impl Iterator for Scan<'_> {
 
     fn next(&mut self) -> Option<Self::Item> {
         while self.ready.is_empty() {
-            let (faults, failure) = match self.input.as_mut()?.read(&mut self.buffer) {
+            let room = if self.is_dense { DENSE_READ_BYTES } else { READ_BYTES };
+            let (faults, failure) = match self.input.as_mut()?.read(&mut self.buffer[..room]) {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
                 Ok(length @ 1..) => {
                     self.detector.append(self.rules, &self.buffer[..length]);
@@ -78,6 +90,7 @@ impl Iterator for Scan<'_> {
                     (self.detector.finish(self.rules), end.err())
                 }
             };
+            self.is_dense = faults.len() >= DENSE_FAULTS;
             self.ready.extend(self.detector.take_loads().into_iter().map(|state| Ok(Found::Driver(state.into()))));
             self.ready.extend(faults.into_iter().map(|fault| Ok(Found::Fault(fault.into()))).chain(failure.map(Err)));
         }

@@ -8,9 +8,9 @@ pub const STRIDE: usize = 4;
 pub const WORD_BYTES: usize = 64 * STRIDE;
 
 const WORDS: usize = 1 << 13;
-/// A hash's highest bits pick a word, and the five after them a bit of it.
+/// A hash's highest bits pick a word, and each five after them one of two bits of it.
 const WORD_SHIFT: u32 = 32 - WORDS.ilog2();
-const BIT_SHIFT: u32 = WORD_SHIFT - 5;
+const BIT_SHIFTS: [u32; 2] = [WORD_SHIFT - 5, WORD_SHIFT - 10];
 const MULTIPLIERS: [u32; 2] = [0x9e37_79b1, 0x85eb_ca6b];
 
 type Block = [u8; WORD_BYTES + STRIDE];
@@ -32,31 +32,36 @@ impl Grams {
 
     /// The gram is the word's lowest bytes.
     pub fn insert(&mut self, gram: u64) {
-        let (word, bit) = place(gram);
-        self.bits[word] |= 1 << bit;
+        let (word, bits) = place(gram);
+        self.bits[word] |= bits;
     }
 
-    /// A bit for each of the first 64 positions that may hold a gram, the first lowest.
-    #[inline]
-    pub fn probe(&self, text: &[u8]) -> u64 {
-        match text.first_chunk() {
-            #[cfg(target_arch = "x86_64")]
-            #[allow(unsafe_code)]
+    /// Fills `words` with a bit for each position that may hold a gram, the first lowest. The last may overhang the text.
+    pub fn probe(&self, text: &[u8], words: &mut [u64]) {
+        #[cfg(target_arch = "x86_64")]
+        #[allow(unsafe_code)]
+        if self.has_avx2 {
             // SAFETY: the processor has AVX2.
-            Some(block) if self.has_avx2 => unsafe { avx2::probe(&self.bits, block) },
-            Some(block) => self.probe_block(block),
-            None => self.probe_each((text.len() / STRIDE).min(64), |at| padded_word(&text[at..])),
+            return unsafe { avx2::probe(self, text, words) };
         }
+        self.probe_with(text, words, |block| self.probe_each(64, |at| padded_word(&block[at..][..8])));
     }
 
-    fn probe_block(&self, block: &Block) -> u64 {
-        self.probe_each(64, |at| padded_word(&block[at..][..8]))
+    #[inline(always)]
+    fn probe_with(&self, text: &[u8], words: &mut [u64], probe_block: impl Fn(&Block) -> u64) {
+        for (index, word) in words.iter_mut().enumerate() {
+            let text = &text[index * WORD_BYTES..];
+            *word = match text.first_chunk() {
+                Some(block) => probe_block(block),
+                None => self.probe_each((text.len() / STRIDE).min(64), |at| padded_word(&text[at..])),
+            };
+        }
     }
 
     #[inline(always)]
     fn probe_each(&self, count: usize, gram_at: impl Fn(usize) -> u64) -> u64 {
         let places = (0..count).rev().map(|probe| place(gram_at(probe * STRIDE)));
-        places.fold(0, |found, (word, bit)| found << 1 | u64::from(self.bits[word] >> bit & 1))
+        places.fold(0, |found, (word, bits)| found << 1 | u64::from(self.bits[word] & bits == bits))
     }
 }
 
@@ -64,7 +69,7 @@ impl Grams {
 fn place(gram: u64) -> (usize, u32) {
     let [first, second] = [gram | LOWER_CASE, (gram | LOWER_CASE) >> 8].map(|bytes| bytes as u32);
     let hash = first.wrapping_mul(MULTIPLIERS[0]).wrapping_add(second.wrapping_mul(MULTIPLIERS[1]));
-    ((hash >> WORD_SHIFT) as usize, hash >> BIT_SHIFT & 31)
+    ((hash >> WORD_SHIFT) as usize, 1 << (hash >> BIT_SHIFTS[0] & 31) | 1 << (hash >> BIT_SHIFTS[1] & 31))
 }
 
 /// The same, eight positions at a time.
@@ -73,10 +78,16 @@ fn place(gram: u64) -> (usize, u32) {
 mod avx2 {
     use std::arch::x86_64::*;
 
-    use super::{BIT_SHIFT, Block, LOWER_CASE, MULTIPLIERS, WORD_SHIFT, WORDS};
+    use super::{BIT_SHIFTS, Block, Grams, LOWER_CASE, MULTIPLIERS, WORD_SHIFT, WORDS};
 
     #[target_feature(enable = "avx2")]
-    pub fn probe(bits: &[u32; WORDS], block: &Block) -> u64 {
+    pub fn probe(grams: &Grams, text: &[u8], words: &mut [u64]) {
+        grams.probe_with(text, words, |block| probe_block(&grams.bits, block));
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    fn probe_block(bits: &[u32; WORDS], block: &Block) -> u64 {
         let mut found = 0;
         for part in 0..8 {
             let hashed = |skip: usize| {
@@ -89,8 +100,10 @@ mod avx2 {
             let indexes = _mm256_srli_epi32::<{ WORD_SHIFT as i32 }>(hash);
             // SAFETY: the shift leaves each index below `WORDS`.
             let words = unsafe { _mm256_i32gather_epi32::<4>(bits.as_ptr().cast(), indexes) };
-            let to_sign = _mm256_andnot_si256(_mm256_srli_epi32::<{ BIT_SHIFT as i32 }>(hash), _mm256_set1_epi32(31));
-            found |= (_mm256_movemask_ps(_mm256_castsi256_ps(_mm256_sllv_epi32(words, to_sign))) as u64) << (8 * part);
+            let to_sign = |bits| _mm256_sllv_epi32(words, _mm256_andnot_si256(bits, _mm256_set1_epi32(31)));
+            let first = to_sign(_mm256_srli_epi32::<{ BIT_SHIFTS[0] as i32 }>(hash));
+            let second = to_sign(_mm256_srli_epi32::<{ BIT_SHIFTS[1] as i32 }>(hash));
+            found |= (_mm256_movemask_ps(_mm256_castsi256_ps(_mm256_and_si256(first, second))) as u64) << (8 * part);
         }
         found
     }
@@ -103,10 +116,12 @@ mod tests {
     #[test]
     fn every_processor_finds_the_same() {
         let (mut grams, mut random) = (Grams::new(), fastrand::Rng::with_seed(1));
-        (0..50_000).for_each(|_| grams.insert(random.u64(..)));
+        (0..100_000).for_each(|_| grams.insert(random.u64(..)));
         for _ in 0..100 {
             let block: Block = std::array::from_fn(|_| random.u8(..));
-            assert!(grams.probe(&block) == grams.probe_block(&block) && grams.probe(&block) != 0);
+            let mut words = [0];
+            grams.probe(&block, &mut words);
+            assert!(words != [0] && words == [grams.probe_each(64, |at| padded_word(&block[at..]))]);
         }
     }
 }

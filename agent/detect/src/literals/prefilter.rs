@@ -11,7 +11,7 @@ use super::{
 };
 
 /// The words of bits that are filled before any is looked at.
-const WORDS: usize = 8;
+const WORDS: usize = 32;
 /// A site's literal that is too short for a window gets a pass of its own, if there are no more than this.
 const MOST_SHORT: usize = 4;
 
@@ -77,23 +77,24 @@ impl Prefilter {
     }
 
     fn find_long(&self, text: &[u8]) -> Option<usize> {
-        (0..text.len()).step_by(WORDS * WORD_BYTES).find_map(|start| {
-            let starts = || (start..text.len()).step_by(WORD_BYTES);
-            let mut words = [0; WORDS];
-            for (word, start) in words.iter_mut().zip(starts()) {
-                *word = self.grams.probe(&text[start..]);
-            }
-            words.into_iter().zip(starts()).find_map(|(mut word, start)| {
-                while word != 0 {
-                    let found = self.around(text, start + STRIDE * word.trailing_zeros() as usize);
-                    if found.is_some() {
-                        return found;
-                    }
-                    word &= word - 1;
+        let mut words = [0; WORDS];
+        for start in (0..text.len()).step_by(WORDS * WORD_BYTES) {
+            let words = &mut words[..(text.len() - start).div_ceil(WORD_BYTES).min(WORDS)];
+            self.grams.probe(&text[start..], words);
+            // Most words are empty, and a branch on each would often be mispredicted.
+            let mut filled = words.iter().rev().fold(0_u64, |filled, word| filled << 1 | u64::from(*word != 0));
+            while filled != 0 {
+                let index = filled.trailing_zeros() as usize;
+                let word = &mut words[index];
+                let at = start + index * WORD_BYTES + STRIDE * word.trailing_zeros() as usize;
+                *word &= *word - 1;
+                filled ^= u64::from(*word == 0) << index;
+                if let Some(found) = self.around(text, at) {
+                    return Some(found);
                 }
-                None
-            })
-        })
+            }
+        }
+        None
     }
 
     /// Tries the windows that hold the gram at `at`.
@@ -119,12 +120,17 @@ impl Prefilter {
     }
 
     /// Whether a literal could run from the end of `before` into the start of `after`, were nothing between them.
+    #[inline]
     pub fn may_join(&self, before: [u8; FAST - 1], after: [u8; FAST - 1]) -> bool {
         let joined = u128::from(padded_word(&before)) | u128::from(padded_word(&after)) << (8 * before.len());
         let is_piece = |at: usize| self.pieces.has(u64::from((joined >> (8 * at)) as u32));
         // It would hold a piece that spans the gap, and a whole window of pieces around that.
-        let is_window = |start: usize| (start..=start + self.shortest - 4).all(is_piece);
-        (FAST - 4..FAST - 1).any(is_piece) && (FAST - self.shortest..FAST - 1).any(is_window)
+        let has_window = || {
+            let pieces = (0..=2 * before.len() - 4).fold(0_u32, |pieces, at| pieces | u32::from(is_piece(at)) << at);
+            let windows = (1..=self.shortest - 4).fold(pieces, |starts, later| starts & pieces >> later);
+            (windows & ((1 << before.len()) - 1)) >> (FAST - self.shortest) != 0
+        };
+        (FAST - 4..FAST - 1).fold(false, |is, at| is | is_piece(at)) && has_window()
     }
 }
 

@@ -1,6 +1,7 @@
 //! The history that alerts follow from, as one stream in time order.
 
 mod export;
+mod faults;
 mod tables;
 
 use faultline_model::Trust;
@@ -11,12 +12,7 @@ use futures_util::{
 };
 
 use self::tables::NODE_HISTORY;
-use super::{
-    Result, Store,
-    conditions::Conditions,
-    fault_row::FaultRow,
-    pages::{Paged, PagedRow, time_text},
-};
+use super::{Result, Store, conditions::Conditions};
 
 type Events = BoxStream<'static, Result<Event>>;
 
@@ -74,24 +70,8 @@ impl Store {
             let events = if since.is_some() { store.latest_node_events(&[], since).await? } else { Vec::new() };
             Result::<_>::Ok(stream::iter(events).map(Ok))
         };
-        let faults = self.paged(Paged {
-            columns: "?fields".into(),
-            source: match scope {
-                Scope::All => detail.faults().into(),
-                Scope::Nodes => format!("{} PREWHERE {}", detail.faults(), is_of_a_node()),
-            },
-            conditions: Conditions::default().during("time", since, until),
-            key: &["time", "id"],
-        });
-        let faults = faults.map(|row: Result<FaultRow>| row?.into_fault().map(Event::Fault)).boxed();
+        let faults = self.faults_in_order(since, until, detail, scope);
         stream::once(earlier).try_flatten().chain(merged(NODE_HISTORY.events(self, since, until), faults)).boxed()
-    }
-}
-
-impl PagedRow for FaultRow {
-    fn place(&self) -> Vec<String> {
-        let (time, id) = self.key();
-        vec![time_text(Time::from_micros(time)), id]
     }
 }
 
