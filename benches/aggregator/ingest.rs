@@ -58,8 +58,11 @@ pub fn run(faults: u32) {
     });
     let (ingested, mib) = (started.elapsed(), load::anonymous_mib(server.process.pid()));
     let through = f64::from(faults) / ingested.as_secs_f64();
-    // An import returns once the verdicts have too.
-    server.import([]);
+    let stored_at = Time::now();
+    while load::judged_until(&server) < stored_at {
+        // An import has the verdicts brought up to date at once.
+        server.import([]);
+    }
     let judged = (started.elapsed() - ingested).as_secs_f64();
     assert_eq!(server.sql("SELECT count() FROM faults FINAL").unwrap().trim(), faults.to_string());
     println!("straight into ClickHouse: {direct:.0} faults/s");

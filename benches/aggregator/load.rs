@@ -6,7 +6,7 @@ use faultline_model::KindExt;
 use faultline_proto::{Blame, Fault, Frame, Gpu, GpuSample, Job, Kind, NodeState, Source, Time, limits::HEARTBEAT};
 use nix::unistd::Pid;
 
-use crate::support::{fault, node_state};
+use crate::support::{Server, fault, node_state};
 
 pub const DRIVERS: [&str; 3] = ["550.54.15", "570.86.15", "580.65.06"];
 const GPUS: u32 = 8;
@@ -91,6 +91,13 @@ pub fn crash(number: u32, node: u32, time: Time) -> Fault {
         job: Some(job),
         ..fault(&id, &name, kind)
     }
+}
+
+/// The stored verdicts reflect all that came before this.
+pub fn judged_until(server: &Server) -> Time {
+    let metrics = server.get("/metrics").1;
+    let seconds = metrics.lines().find_map(|line| line.strip_prefix("faultline_verdicts_updated_timestamp_seconds "));
+    Time::from_seconds(seconds.unwrap().parse().unwrap())
 }
 
 pub fn anonymous_mib(pid: Pid) -> u64 {

@@ -128,7 +128,7 @@ fn fill(server: &Server, faults: u32) {
 }
 
 fn await_verdicts(server: &Server) {
-    while server.get("/metrics").1.contains("verdicts_updated_timestamp_seconds 0\n") {
+    while load::judged_until(server) == Time::default() {
         std::thread::sleep(Duration::from_secs(1));
     }
 }

@@ -42,8 +42,9 @@ impl Store {
     pub async fn insert_faults(&self, faults: &[Fault]) -> Result<()> {
         // The steps of one id must keep their order, but those of different ids need not wait for each other.
         let mut shares = vec![Vec::new(); (faults.len() / FAULTS_PER_SHARE).clamp(1, MOST_SHARES)];
-        let count = shares.len() as u64;
-        faults.iter().for_each(|fault| shares[(id_hash(&fault.id) % count) as usize].push(fault));
+        // Each has a range of hashes, so that its look-up reads only that part of `fault_times`.
+        let count = shares.len() as u128;
+        faults.iter().for_each(|fault| shares[((u128::from(id_hash(&fault.id)) * count) >> 64) as usize].push(fault));
         let writes = Vec::from_iter(shares.iter().map(|share| self.insert_share(share)));
         join_all(writes).await.into_iter().collect()
     }
