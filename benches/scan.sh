@@ -15,12 +15,15 @@ phrases=${3:-$work/phrases.txt}
 oom="torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB."
 xid="NVRM: Xid (PCI:0000:3b:00): 79, GPU has fallen off the bus."
 
-# Prints the least CPU time of several runs, in seconds.
-cpu_seconds() {
+cpu_seconds_once() {
   local TIMEFORMAT='%3U %3S'
-  for _ in 1 2 3 4 5 6 7; do
-    { time "$@" >/dev/null; } 2>&1
-  done | awk '{ print $1 + $2 }' | sort -g | head -1
+  { time "$@" >/dev/null; } 2>&1 | awk '{ print $1 + $2 }'
+}
+
+least() { sort -g | sed -n 1p; }
+
+cpu_seconds() {
+  for _ in {1..7}; do cpu_seconds_once "$@"; done | least
 }
 
 occurrences() {
@@ -63,9 +66,14 @@ rule = [{ id = "burn-in", literals = ["burn-in failed"], kind = "thermal", match
 override = [{ xid = 94, action = "reset_gpu" }]
 END
 
+# The two take turns, so that a busy spell of the machine slows both.
 beside_ripgrep() {
-  awk -v name="$1" -v ours="$(cpu_seconds "$faultline" scan --json "${@:2}" "$job_log")" -v count="$(occurrences "$job_log")" \
-    -v theirs="$(cpu_seconds rg -j1 --no-mmap -cFf "$phrases" "$job_log")" \
+  rm -f "$work/ours" "$work/theirs"
+  for _ in {1..21}; do
+    cpu_seconds_once "$faultline" scan --json "${@:2}" "$job_log" >>"$work/ours"
+    cpu_seconds_once rg -j1 --no-mmap -cFf "$phrases" "$job_log" >>"$work/theirs"
+  done
+  awk -v name="$1" -v ours="$(least <"$work/ours")" -v theirs="$(least <"$work/theirs")" -v count="$(occurrences "$job_log")" \
     'BEGIN { printf "%-28s %6.2f times ripgrep (%.3f s, %.3f s), %d occurrences\n", name, ours / theirs, ours, theirs, count }'
 }
 

@@ -58,6 +58,8 @@ pub fn run(faults: u32) {
     });
     let (ingested, mib) = (started.elapsed(), load::anonymous_mib(server.process.pid()));
     let through = f64::from(faults) / ingested.as_secs_f64();
+    println!("straight into ClickHouse: {direct:.0} faults/s");
+    println!("through the aggregator:   {through:.0} faults/s, {:.2} of that", through / direct);
     let stored_at = Time::now();
     while load::judged_until(&server) < stored_at {
         // An import has the verdicts brought up to date at once.
@@ -65,7 +67,5 @@ pub fn run(faults: u32) {
     }
     let judged = (started.elapsed() - ingested).as_secs_f64();
     assert_eq!(server.sql("SELECT count() FROM faults FINAL").unwrap().trim(), faults.to_string());
-    println!("straight into ClickHouse: {direct:.0} faults/s");
-    println!("through the aggregator:   {through:.0} faults/s, {:.2} of that", through / direct);
     println!("the aggregator then holds {mib} MiB, and has stored every job's verdict {judged:.0} s later");
 }

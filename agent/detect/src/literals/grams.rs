@@ -7,7 +7,7 @@ pub const STRIDE: usize = 4;
 /// The bytes that one word of answers covers.
 pub const WORD_BYTES: usize = 64 * STRIDE;
 
-const WORDS: usize = 1 << 13;
+const WORDS: usize = 1 << 12;
 /// A hash's highest bits pick a word, and each five after them one of two bits of it.
 const WORD_SHIFT: u32 = 32 - WORDS.ilog2();
 const BIT_SHIFTS: [u32; 2] = [WORD_SHIFT - 5, WORD_SHIFT - 10];
@@ -116,7 +116,7 @@ mod tests {
     #[test]
     fn every_processor_finds_the_same() {
         let (mut grams, mut random) = (Grams::new(), fastrand::Rng::with_seed(1));
-        (0..100_000).for_each(|_| grams.insert(random.u64(..)));
+        (0..50_000).for_each(|_| grams.insert(random.u64(..)));
         for _ in 0..100 {
             let block: Block = std::array::from_fn(|_| random.u8(..));
             let mut words = [0];
