@@ -28,7 +28,7 @@ pub fn run(faults: u32) {
         for half in rows.chunks(rows.len().div_ceil(2)) {
             scope.spawn(|| {
                 for rows in half.chunks(DIRECT_BATCH) {
-                    block_on(store.insert_fault_rows(&Vec::from_iter(rows), &[])).unwrap();
+                    block_on(store.insert_fault_rows(rows, &[])).unwrap();
                 }
             });
         }

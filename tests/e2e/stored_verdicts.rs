@@ -1,10 +1,9 @@
 //! Verdicts and incidents as the aggregator stores, lists, sums and sends them.
 
-use std::{collections::BTreeSet, fs, time::Duration};
+use std::{collections::BTreeSet, time::Duration};
 
 use faultline_proto::{Ending, ReportRequest, Time};
 use serde_json::{Value, json};
-use tempfile::NamedTempFile;
 
 use crate::support::{Server, Webhook, eventually, faultline, json_lines, stdout};
 
@@ -56,16 +55,6 @@ impl Story {
     }
 }
 
-fn file(lines: &[Value]) -> NamedTempFile {
-    let file = NamedTempFile::new().unwrap();
-    fs::write(&file, lines.iter().map(|line| format!("{line}\n")).collect::<String>()).unwrap();
-    file
-}
-
-fn import(server: &Server, lines: &[Value]) {
-    stdout(server.command(&["import"]).arg(file(lines).path()));
-}
-
 /// The values at some JSON pointers of each row, as in "7 failed; 8 succeeded".
 fn cells<'a>(rows: impl IntoIterator<Item = &'a Value>, pointers: &[&str]) -> String {
     let row = |row: &Value| {
@@ -92,7 +81,7 @@ fn the_report_and_the_verdicts_tell_one_story_on_the_same_hours() {
     story.printed(3 * HOUR + 1, "n3", "8", "illegal_address");
     story.line("maintenance", 10 * HOUR, "n0", json!({"until": story.at(12 * HOUR)}));
     story.logged(11 * HOUR, "n0", "gpu_lost");
-    import(&server, &story.lines);
+    server.import_lines(&story.lines);
 
     let (since, until) = (story.at(0).to_string(), story.at(40 * HOUR).to_string());
     let report = server.json(&["report", "--since", &since, "--until", &until]).remove(0);
@@ -123,7 +112,7 @@ fn one_crash_in_thousands_of_two_users_workloads_is_not_the_drivers() {
             json!({"id": job.to_string(), "user": format!("user{}", job / 2 % 2), "workload": format!("w{job}")});
         crash["fingerprint"] = json!("same");
     }
-    import(&server, &story.lines);
+    server.import_lines(&story.lines);
     assert_eq!(server.json(&["job", "2200"])[0]["blame"], "application");
 }
 
@@ -151,13 +140,13 @@ fn what_is_stored_is_what_a_backtest_finds_however_late_and_mixed_history_came()
     });
     random.shuffle(&mut story.lines);
     for (round, lines) in story.lines.chunks(40).enumerate() {
-        import(&server, lines);
+        server.import_lines(lines);
         if round == 2 {
             server.restart();
         }
     }
 
-    let whole = file(&story.lines);
+    let whole = crate::support::history_file(&story.lines);
     let backtest =
         |flag| json_lines(&stdout(faultline().args(["backtest", "--json", "--until", "now", flag]).arg(whole.path())));
     let sorted = |rows: Vec<Value>| rows.iter().map(Value::to_string).collect::<BTreeSet<_>>();
@@ -188,8 +177,8 @@ fn jobs_are_listed_found_by_any_spelling_and_summed() {
     }
     // The faults come before anything says whose other ids they carry.
     let (endings, rest): (Vec<_>, Vec<_>) = story.lines.iter().cloned().partition(|line| line["type"] == "ending");
-    import(&server, &rest);
-    import(&server, &endings);
+    server.import_lines(&rest);
+    server.import_lines(&endings);
 
     let listed = |filter: &[&str]| cells(&server.json(&[&["jobs"], filter].concat()), &["/job/id", "/job/attempt"]);
     assert_eq!(listed(&[]), "23; 22; 21; 11 1; 11 0; 10");

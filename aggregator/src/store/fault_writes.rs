@@ -12,7 +12,6 @@ use std::collections::{HashMap, HashSet};
 use clickhouse::Row;
 use faultline_model::revision;
 use faultline_proto::Fault;
-use futures_util::future::join_all;
 use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -25,9 +24,6 @@ use super::{
 
 /// Bounds one query's text.
 const KEYS_PER_QUERY: usize = 10_000;
-/// ClickHouse writes an insert on one thread, so a flood is written in shares. Each makes a part that must be merged.
-const FAULTS_PER_SHARE: usize = 10_000;
-const MOST_SHARES: usize = 2;
 
 #[derive(Row, Serialize)]
 struct TimeRow {
@@ -40,16 +36,6 @@ type Standing = (u128, bool);
 
 impl Store {
     pub async fn insert_faults(&self, faults: &[Fault]) -> Result<()> {
-        // The steps of one id must keep their order, but those of different ids need not wait for each other.
-        let mut shares = vec![Vec::new(); (faults.len() / FAULTS_PER_SHARE).clamp(1, MOST_SHARES)];
-        // Each has a range of hashes, so that its look-up reads only that part of `fault_times`.
-        let count = shares.len() as u128;
-        faults.iter().for_each(|fault| shares[((u128::from(id_hash(&fault.id)) * count) >> 64) as usize].push(fault));
-        let writes = Vec::from_iter(shares.iter().map(|share| self.insert_share(share)));
-        join_all(writes).await.into_iter().collect()
-    }
-
-    async fn insert_share(&self, faults: &[&Fault]) -> Result<()> {
         if faults.is_empty() {
             return Ok(());
         }
@@ -67,7 +53,7 @@ impl Store {
     }
 
     /// The bare insert, which is also what benchmarks compare ingest with.
-    pub async fn insert_fault_rows(&self, faults: &[&Fault], moves: &[(Key, u128)]) -> Result<()> {
+    pub async fn insert_fault_rows(&self, faults: &[Fault], moves: &[(Key, u128)]) -> Result<()> {
         let origin = self.next_origin();
         let moved = moves.iter().map(|((time, id), precedence)| FaultRow::moved((*time, id), *precedence, origin));
         self.insert("faults", faults.iter().map(|fault| FaultRow::new(fault, origin)).chain(moved)).await
@@ -91,7 +77,7 @@ impl Store {
     }
 
     /// The keys that must be hidden once `faults` are stored, each with the winner's precedence.
-    async fn moves(&self, faults: &[&Fault], known: &[Key]) -> Result<Vec<(Key, u128)>> {
+    async fn moves(&self, faults: &[Fault], known: &[Key]) -> Result<Vec<(Key, u128)>> {
         let own = || faults.iter().map(|fault| (micros(fault.at()), fault.id.as_str()));
         let disputed = disputed_keys(own().chain(known.iter().map(|(time, id)| (*time, id.as_str()))));
         if disputed.is_empty() {

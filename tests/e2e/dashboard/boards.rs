@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{ago, import, page};
+use super::{ago, page};
 use crate::support::Server;
 
 const PCI: &str = "0000:3b:00.0";
@@ -26,16 +26,16 @@ fn reading(minutes: u64, board: &str, errors: u64) -> Value {
 #[test]
 fn the_decisive_fault_outlasts_a_late_agent_later_noise_a_reboot_and_a_swap() {
     let server = Server::start(&[]);
-    import(&server, [xid(5000, 48, "ecc_uncorrectable"), node(4990, "old", "550.54.15"), reading(4900, "old", 2)]);
+    server.import_lines([xid(5000, 48, "ecc_uncorrectable"), node(4990, "old", "550.54.15"), reading(4900, "old", 2)]);
     page(&server, "/gpus/GPU-old/report", &["48, at minute 5000", "!no fault", "Installed"]);
 
     let noise = (0..25).map(|it| xid(4800 - it, 92, "ecc_correctable"));
-    import(&server, noise.chain([node(4000, "old", "550.54.15"), reading(3900, "old", 0)]));
+    server.import_lines(noise.chain([node(4000, "old", "550.54.15"), reading(3900, "old", 0)]));
     let report =
         page(&server, "/gpus/GPU-old/report", &["2 at its highest, and 0 since", "25 faults", "22 not quoted"]);
     assert!(report.find("48, at minute 5000").unwrap() < report.find("Xid 92").unwrap(), "{report}");
 
-    import(&server, [node(3000, "spare", "570.86.15"), xid(2000, 63, "row_remap")]);
+    server.import_lines([node(3000, "spare", "570.86.15"), xid(2000, 63, "row_remap")]);
     let pulled = ["48, at minute 5000", "Removed from", "550.54.15", "!Installed", "!570.86.15", "!Xid 63"];
     page(&server, "/gpus/GPU-old/report", &pulled);
     page(&server, "/gpus/GPU-spare/report", &["Installed", "Xid 63", "!Xid 48", "!550.54.15"]);
@@ -48,7 +48,7 @@ fn the_decisive_fault_outlasts_a_late_agent_later_noise_a_reboot_and_a_swap() {
 #[test]
 fn a_counters_total_is_the_same_for_every_period() {
     let server = Server::start(&[]);
-    import(&server, [node(5000, "a", "550"), reading(4000, "a", 711), reading(200, "a", 733)]);
+    server.import_lines([node(5000, "a", "550"), reading(4000, "a", 711), reading(200, "a", 733)]);
     for since in ["1h", "24h", "7d"] {
         let shown = page(&server, &format!("/gpus/GPU-a?since={since}"), &[]);
         let counters = shown.split_once("Total").unwrap().1;

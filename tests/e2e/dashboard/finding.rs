@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{ago, browser::Browser, import, links, page};
+use super::{ago, browser::Browser, links, page};
 use crate::support::{Server, block_on, http_client};
 
 const LONG_PATH: &str = "/lustre/projects/foundation_models/`whoami`/experiments_2026_12_28_sweep/slurm_6007.out";
@@ -36,7 +36,7 @@ fn fleet() -> Server {
         json!({"type": "fault", "time": ago(700), "node": "n002", "kind": "gpu_lost", "source": "kernel", "pci": "0000:3c:00.0"}),
     ];
     let lines = nodes.into_iter().chain(others).enumerate();
-    import(&server, lines.map(|(index, line)| with(line, "id", json!(format!("line-{index}")))));
+    server.import_lines(lines.map(|(index, line)| with(line, "id", json!(format!("line-{index}")))));
     server
 }
 
@@ -93,7 +93,7 @@ fn search_takes_what_people_paste() {
 fn on_a_phone_a_person_finds_a_job_pins_a_period_and_goes_back_a_page() {
     let (server, browser) = (fleet(), Browser::start());
     let crash = |number: u64| json!({"type": "fault", "time": ago(10 + number), "node": "n004", "kind": "thermal"});
-    import(&server, (0..120).map(crash));
+    server.import_lines((0..120).map(crash));
     browser.emulate_width(390);
     browser.open(&format!("{}/jobs", server.dashboard_url));
     browser.fill("//main//input[@name='user']", "bob");

@@ -8,10 +8,9 @@ mod monitoring;
 pub mod story;
 mod trust;
 
-use std::{collections::BTreeSet, fs, time::Duration};
+use std::{collections::BTreeSet, time::Duration};
 
 use faultline_proto::Time;
-use serde_json::Value;
 
 use self::{
     browser::Browser,
@@ -24,13 +23,6 @@ fn ago(minutes: u64) -> Time {
 }
 
 /// Returns once the alerts and verdicts reflect these history lines.
-#[track_caller]
-fn import(server: &Server, lines: impl IntoIterator<Item = Value>) {
-    let file = tempfile::NamedTempFile::new().unwrap();
-    fs::write(&file, String::from_iter(lines.into_iter().map(|line| format!("{line}\n")))).unwrap();
-    server.json(&["import", file.path().to_str().unwrap()]);
-}
-
 /// A page that must hold each of these, and none of those that begin with `!`.
 #[track_caller]
 fn page(server: &Server, path: &str, parts: &[&str]) -> String {

@@ -3,7 +3,7 @@
 use faultline_proto::{Action, Fault, Kind, ReportRequest, Severity};
 use serde_json::{Value, json};
 
-use super::{ago, import, links, page};
+use super::{ago, links, page};
 use crate::support::{Server, eventually, fault, node_state, stdout};
 
 fn node(name: &str, minutes: u64) -> Value {
@@ -14,7 +14,7 @@ fn node(name: &str, minutes: u64) -> Value {
 fn faults_with_no_fingerprint_are_grouped_by_kind() {
     let server = Server::start(&[]);
     let line = |(minutes, kind)| json!({"type": "fault", "time": ago(minutes), "node": "n1", "kind": kind});
-    import(&server, [(30, "gpu_lost"), (20, "gpu_lost"), (10, "out_of_memory")].map(line));
+    server.import_lines([(30, "gpu_lost"), (20, "gpu_lost"), (10, "out_of_memory")].map(line));
     let groups = server.json(&["faults", "--group"]);
     let groups = Vec::from_iter(groups.iter().map(|it| json!([it["kind"], it["severity"], it["faults"]])));
     assert_eq!(groups, [json!(["out_of_memory", "warning", 1]), json!(["gpu_lost", "critical", 2])]);
@@ -30,11 +30,11 @@ fn each_episode_keeps_its_link_and_an_outage_all_its_nodes() {
     let silence = |name: &str| json!({"type": "silence", "time": ago(500), "node": name, "last_seen": ago(503)});
     let fleet = ["n1", "n2", "n3", "n4"].map(|name| node(name, 9000));
     let outage = [silence("n2"), silence("n3"), silence("n4"), node("n2", 480), node("n3", 470), node("n4", 400)];
-    import(&server, fleet.into_iter().chain(outage).chain([lost(8000, 79), node("n1", 7900)]));
+    server.import_lines(fleet.into_iter().chain(outage).chain([lost(8000, 79), node("n1", 7900)]));
     let first =
         server.json(&["alerts", "--name", "GpuNeedsAction", "--status", "resolved", "--since", "30d"]).remove(0);
     let address = format!("/alerts/{}", first["id"].as_str().unwrap());
-    import(&server, [lost(60, 79)]);
+    server.import_lines([lost(60, 79)]);
     let latest = page(&server, &address, &["Still firing", "2 times"]);
     let earlier = links(&latest).find(|link| link.contains("?started=")).unwrap();
     page(&server, &earlier, &["Resolved", "!Still firing"]);
@@ -71,7 +71,7 @@ fn whatever_is_cut_says_so() {
     let names =
         ["gke-research-prod-a3-highgpu-pool-one-5f2c9d1e-node", "gke-research-prod-a3-highgpu-pool-two-5f2c9d1e-node"];
     let crash = |rank: usize| json!({"type": "fault", "time": ago(10), "node": names[rank % 2], "kind": "device_assert", "source": "job", "rank": rank, "job": {"id": "7"}});
-    import(&server, (0..300).map(crash));
+    server.import_lines((0..300).map(crash));
     let shown = page(&server, "/jobs/7", &["200 of 300"]);
     let chart = shown.split_once("Timeline across nodes").unwrap().1.split_once("</section>").unwrap().0;
     let visible = Vec::from_iter(

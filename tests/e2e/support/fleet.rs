@@ -107,6 +107,10 @@ impl Server {
         self.call(async |connection| connection.admin().import_history(request).await).unwrap();
     }
 
+    pub fn import_lines(&self, lines: impl IntoIterator<Item = impl std::fmt::Display>) {
+        stdout(self.command(&["import"]).arg(super::history_file(lines).path()));
+    }
+
     /// A store in the embedded ClickHouse, to write to directly.
     pub fn store(&self, database: &str) -> Store {
         Store::from(self.login(database).client(None).unwrap())

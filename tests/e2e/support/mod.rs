@@ -20,7 +20,7 @@ pub use fleet::{Agent, Server};
 pub use journal::Journal;
 pub use process::Process;
 pub use proxy::{Link, Proxy};
-pub use records::{fault, node_state};
+pub use records::{fault, history_file, node_state};
 use serde_json::Value;
 pub use webhook::{Answer, RETRY_AFTER_SECONDS, SECRET, Webhook};
 

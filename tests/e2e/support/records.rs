@@ -1,6 +1,9 @@
 //! Records as an agent would send them, for tests to vary.
 
+use std::{fmt::Display, fs};
+
 use faultline_proto::{Fault, Gpu, Kind, NodeState, Severity, Source, SourceStatus, Time, Vendor};
+use tempfile::NamedTempFile;
 
 /// A warning from the kernel, just now.
 pub fn fault(id: &str, node: &str, kind: Kind) -> Fault {
@@ -38,4 +41,11 @@ pub fn node_state(node: &str, driver_version: &str) -> NodeState {
         sources: vec![SourceStatus::active("journal", "")],
         ..Default::default()
     }
+}
+
+/// Lines of history, as `import` and `backtest` read them.
+pub fn history_file(lines: impl IntoIterator<Item = impl Display>) -> NamedTempFile {
+    let file = NamedTempFile::new().unwrap();
+    fs::write(&file, String::from_iter(lines.into_iter().map(|line| format!("{line}\n")))).unwrap();
+    file
 }
