@@ -22,7 +22,6 @@ fn ago(minutes: u64) -> Time {
     Time::from_seconds(Time::now().seconds()) - Duration::from_secs(60 * minutes)
 }
 
-/// Returns once the alerts and verdicts reflect these history lines.
 /// A page that must hold each of these, and none of those that begin with `!`.
 #[track_caller]
 fn page(server: &Server, path: &str, parts: &[&str]) -> String {

@@ -107,6 +107,7 @@ impl Server {
         self.call(async |connection| connection.admin().import_history(request).await).unwrap();
     }
 
+    /// Returns once the alerts and verdicts reflect these history lines.
     pub fn import_lines(&self, lines: impl IntoIterator<Item = impl std::fmt::Display>) {
         stdout(self.command(&["import"]).arg(super::history_file(lines).path()));
     }
