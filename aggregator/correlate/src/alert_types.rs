@@ -16,7 +16,7 @@ pub struct AlertType {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Course {
-    /// It fires, and later resolves. It is about the fleet, and its words name no job or user.
+    /// It fires, and later resolves.
     Lasting,
     /// It is sent once and has no end. Only a receiver that asks for it by name gets it.
     Once,
@@ -63,10 +63,6 @@ impl AlertType {
 
     pub fn is_sent_once(name: &str) -> bool {
         Self::named(name).is_some_and(|it| it.course == Course::Once)
-    }
-
-    pub fn names_no_job(name: &str) -> bool {
-        Self::named(name).is_some_and(|it| it.course == Course::Lasting)
     }
 
     /// Whether the table allows this alert. If it does not, no filter or mute could select it.

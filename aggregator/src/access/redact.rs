@@ -4,7 +4,6 @@
 
 use std::sync::LazyLock;
 
-use faultline_correlate::alert_types::AlertType;
 use prost::Message;
 use prost_reflect::{DescriptorPool, DynamicMessage, FieldDescriptor, Kind, ReflectMessage, Value};
 use tonic::Status;
@@ -73,6 +72,24 @@ const SHOWN: &[(&str, &[&str])] = &[
     ("Timestamp", &[]),
 ];
 
+/// The alerts whose words name no job or user. Any other keeps only its id and name.
+const SHOWN_ALERTS: &[&str] = &[
+    "DriverInconclusive",
+    "DriverRegression",
+    "DriverSuspect",
+    "FaultBurst",
+    "GpuNeedsAction",
+    "NodeNameClash",
+    "NodeSilent",
+    "RepeatOffender",
+    "SharedStorageFailing",
+    "StoreDamaged",
+    "StoreFailing",
+    "VersionInconclusive",
+    "VersionRegression",
+    "VersionSuspect",
+];
+
 static DESCRIPTORS: LazyLock<DescriptorPool> =
     LazyLock::new(|| DescriptorPool::decode(faultline_proto::DESCRIPTORS).expect("the build checked them"));
 
@@ -105,7 +122,7 @@ fn shown_text(message: &DynamicMessage) -> &'static [&'static str] {
     let name = message.get_field_by_name("name");
     let name = name.as_deref().and_then(Value::as_str).unwrap_or_default();
     match message.descriptor().name() {
-        "Alert" if !AlertType::names_no_job(name) => &["id", "name"],
+        "Alert" if !SHOWN_ALERTS.contains(&name) => &["id", "name"],
         "SourceStatus" if faultline_model::source::has_private_reasons(name) => &["name", "remedy"],
         other => listed(other).unwrap_or_default(),
     }
