@@ -143,9 +143,7 @@ pub(super) struct Absentees {
 /// The few that stayed quiet while all the others timed out.
 pub(super) fn absentees(attempt: &Attempt, placement: &Placement, waiting: &Casualties) -> Option<Absentees> {
     let nodes = attempt.known_nodes();
-    let is_host = |node: &str, host: &str| {
-        node == host || (short_host(node) == short_host(host) && short_host(host).parse::<u8>().is_err())
-    };
+    let is_host = |node: &str, host: &str| short_host(node) == short_host(host);
     let peer = attempt.reports.iter().find_map(|fault| fault.peer());
     if let Some(node) = peer.and_then(|peer| nodes.iter().find(|node| is_host(node, peer))) {
         return Some(Absentees { nodes: vec![(*node).to_owned()], are_named: true, ..Absentees::default() });
